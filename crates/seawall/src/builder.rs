@@ -1,0 +1,130 @@
+//! Sets up a cache.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::flow::{ChooseTtl, Engine};
+use crate::origin::AnyOrigin;
+use crate::settings::{Settings, check_name};
+use crate::store::{Backend, Embedded};
+use crate::{Budget, Cache, Consistency, Error, FilterOptions, Key, Value, upkeep};
+
+/// Sets up a [`Cache`]. Every defence is on by default.
+#[must_use]
+pub struct CacheBuilder<K, V> {
+    name: String,
+    origin: Box<dyn AnyOrigin<K, V>>,
+    settings: Settings,
+    choose_ttl: Option<ChooseTtl<K, V>>,
+    budget: Option<Budget>,
+}
+
+impl<K: Key, V: Value> CacheBuilder<K, V> {
+    pub(crate) fn new(name: String, origin: Box<dyn AnyOrigin<K, V>>) -> Self {
+        Self { name, origin, settings: Settings::default(), choose_ttl: None, budget: None }
+    }
+
+    /// How long a value is fresh, from 1 ms to 10 years. Default: 10 minutes.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.settings.ttl = ttl;
+        self
+    }
+
+    /// Chooses each value's TTL. `None` leaves it at [`ttl`](Self::ttl), and with zero the value
+    /// is not kept.
+    pub fn ttl_with(
+        mut self,
+        choose: impl Fn(&K, &V) -> Option<Duration> + Send + Sync + 'static,
+    ) -> Self {
+        self.choose_ttl = Some(Box::new(choose));
+        self
+    }
+
+    /// Lengthens each TTL at random by up to this share, so that keys loaded together do not
+    /// expire together. Default: 0.1.
+    pub fn jitter(mut self, share: f64) -> Self {
+        self.settings.jitter = share;
+        self
+    }
+
+    /// How long to remember that the origin has no such key. Default: 60 seconds.
+    pub fn absent_ttl(mut self, ttl: Duration) -> Self {
+        self.settings.absent_ttl = ttl;
+        self
+    }
+
+    /// How long past its TTL a value is served at once while one refresh runs. Default: 30 seconds.
+    pub fn stale_while_revalidate(mut self, window: Duration) -> Self {
+        self.settings.stale_while_revalidate = window;
+        self
+    }
+
+    /// How long past its TTL a value is served when its load fails. Default: 10 minutes.
+    pub fn stale_if_error(mut self, window: Duration) -> Self {
+        self.settings.stale_if_error = window;
+        self
+    }
+
+    /// How eagerly reads refresh a value before it expires; 0 turns that off. Default: 1.
+    pub fn early_refresh(mut self, beta: f64) -> Self {
+        self.settings.early_refresh = beta;
+        self
+    }
+
+    /// How long other nodes wait for a loading node that has died. Default: 1 second.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.settings.lease = lease;
+        self
+    }
+
+    /// How soon another node's write shows. Default: [`Consistency::Safe`].
+    pub fn consistency(mut self, consistency: Consistency) -> Self {
+        self.settings.consistency = consistency;
+        self
+    }
+
+    /// How long the local tier is trusted without word from the store. Default: 1 second.
+    pub fn max_lag(mut self, max_lag: Duration) -> Self {
+        self.settings.max_lag = max_lag;
+        self
+    }
+
+    /// The bytes that the local tier may hold; 0 turns it off. Default: 64 MiB.
+    pub fn local_memory(mut self, bytes: u64) -> Self {
+        self.settings.local_memory = bytes;
+        self
+    }
+
+    /// The largest encoded value. Reading a larger one is an error. Default: 4 MiB.
+    pub fn max_value(mut self, bytes: u64) -> Self {
+        self.settings.max_value = bytes;
+        self
+    }
+
+    /// The settings of the Bloom filter.
+    pub fn filter(mut self, options: FilterOptions) -> Self {
+        self.settings.filter = options;
+        self
+    }
+
+    /// What the origin can bear. Default: a [`Budget`] of this cache's own, with default settings.
+    pub fn budget(mut self, budget: Budget) -> Self {
+        self.budget = Some(budget);
+        self
+    }
+
+    /// Checks the settings and starts the cache. The filter is built in the background.
+    pub async fn build(self) -> Result<Cache<K, V>, Error> {
+        self.build_on(Arc::new(Embedded::alone())).await
+    }
+
+    pub(crate) async fn build_on(self, store: Arc<dyn Backend>) -> Result<Cache<K, V>, Error> {
+        let Self { name, origin, settings, choose_ttl, budget } = self;
+        check_name("a cache", &name)?;
+        let budget = budget.map_or_else(|| Budget::builder(&name).build(), Ok)?;
+        let engine = Engine::new(name, settings.checked()?, choose_ttl, origin, budget, store);
+        let engine = Arc::new(engine);
+        upkeep::start(&engine).await?;
+        Ok(Cache::new(engine))
+    }
+}

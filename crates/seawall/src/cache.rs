@@ -1,0 +1,171 @@
+//! The cache's public face.
+
+use std::borrow::Borrow;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use tokio_util::sync::DropGuard;
+
+use crate::flow::Engine;
+use crate::key::Named;
+use crate::store::Change;
+use crate::{
+    CacheBuilder, Error, ErrorKind, Key, Lookup, MAX_BATCH_KEYS, Origin, OriginError, Stats, Value,
+    WriteOutcome, Written, upkeep,
+};
+
+/// A read-through, write-through cache of one kind of row. Clones share it.
+pub struct Cache<K, V> {
+    engine: Arc<Engine<K, V>>,
+    /// Stops the background tasks when the last clone goes.
+    alive: Arc<DropGuard>,
+}
+
+impl<K: Key, V: Value> Cache<K, V> {
+    /// Starts setting up a cache of `origin`'s rows.
+    pub fn builder(name: impl Into<String>, origin: impl Origin<K, V>) -> CacheBuilder<K, V> {
+        CacheBuilder::new(name.into(), Box::new(origin))
+    }
+
+    pub(crate) fn new(engine: Arc<Engine<K, V>>) -> Self {
+        Self { alive: Arc::new(engine.closed.clone().drop_guard()), engine }
+    }
+
+    /// The cache's name.
+    pub fn name(&self) -> &str {
+        &self.engine.name
+    }
+
+    /// Reads a row. `None` means that the origin has no such key; a failure is always an error.
+    ///
+    /// Dropping the future harms no other reader: the load runs as a task of its own.
+    #[inline]
+    pub async fn get<Q>(&self, key: &Q) -> Result<Option<Arc<V>>, Error>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        match self.engine.hit(key) {
+            Some(found) => Ok(found.into_value()),
+            None => Box::pin(self.miss(key.to_owned())).await.map(Lookup::into_value),
+        }
+    }
+
+    /// Reads a row, with its source, age and staleness.
+    #[inline]
+    pub async fn lookup<Q>(&self, key: &Q) -> Result<Lookup<V>, Error>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        match self.engine.hit(key) {
+            Some(found) => Ok(found),
+            None => Box::pin(self.miss(key.to_owned())).await,
+        }
+    }
+
+    async fn miss(&self, key: K) -> Result<Lookup<V>, Error> {
+        self.engine.read(&[Named::new(key)?]).await.swap_remove(0)
+    }
+
+    /// Reads several rows, in order, and fails if any of them does. Only the missing ones are
+    /// loaded, in one query if the origin has [`load_many`](Origin::load_many).
+    pub async fn get_many(&self, keys: &[K]) -> Result<Vec<Option<Arc<V>>>, Error> {
+        let answers = self.lookup_many(keys).await?;
+        answers.into_iter().map(|answer| answer.map(Lookup::into_value)).collect()
+    }
+
+    /// As [`get_many`](Self::get_many), with each key's own answer or error. The outer error is
+    /// for a batch that is too large or holds a bad key.
+    pub async fn lookup_many(&self, keys: &[K]) -> Result<Vec<Result<Lookup<V>, Error>>, Error> {
+        Ok(self.engine.read(&named(keys)?).await)
+    }
+
+    /// Writes a row through [`Origin::put`], and returns it as the origin stored it.
+    ///
+    /// On an error, [`Error::write_outcome`] says whether the origin has the change.
+    pub async fn put(&self, key: &K, value: V) -> Result<Arc<V>, Error> {
+        let stored = self.engine.put(to_write(key)?, value).await?;
+        Ok(stored.expect("a put ends with a value"))
+    }
+
+    /// Deletes a row through [`Origin::delete`].
+    pub async fn delete(&self, key: &K) -> Result<(), Error> {
+        self.engine.delete(to_write(key)?).await
+    }
+
+    /// Runs your own transaction as a write of `key`, under a permit and twice the budget's
+    /// timeout. It must have committed when it returns. Gives the value that it returned.
+    ///
+    /// ```
+    /// # use seawall::{Cache, OriginError, Written};
+    /// # async fn sell_one(id: u64) -> Result<u32, OriginError> { Ok(9) }
+    /// # async fn example(stock: Cache<u64, u32>) -> Result<(), seawall::Error> {
+    /// stock.write_with(&42, async { Ok(Written::Value(sell_one(42).await?)) }).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn write_with(
+        &self,
+        key: &K,
+        transaction: impl Future<Output = Result<Written<V>, OriginError>>,
+    ) -> Result<Option<Arc<V>>, Error> {
+        self.engine.write(&to_write(key)?, Change::Written, transaction).await
+    }
+
+    /// Says that the row has changed, or now exists. Call it after the change has committed.
+    pub async fn invalidate(&self, key: &K) -> Result<(), Error> {
+        self.invalidate_many(std::slice::from_ref(key)).await
+    }
+
+    /// As [`invalidate`](Self::invalidate), for several keys.
+    pub async fn invalidate_many(&self, keys: &[K]) -> Result<(), Error> {
+        self.engine.invalidate(named(keys)?.into_iter().map(|key| key.name).collect()).await
+    }
+
+    /// Says that any row may have changed. The gate rejects nothing until the filter is rebuilt.
+    pub async fn clear(&self) -> Result<(), Error> {
+        self.engine.clear().await
+    }
+
+    /// Starts a rebuild of the filter in the background. The old filter serves meanwhile.
+    pub fn rebuild_filter(&self) {
+        self.engine.gate.schedule.now();
+    }
+
+    /// What the cache has done on this node, and the health of its filter.
+    pub fn stats(&self) -> Stats {
+        self.engine.stats()
+    }
+
+    /// Waits for loads and writes to end, and stops the background tasks. After this, whatever
+    /// needs the origin fails with [`ErrorKind::Closed`], through every clone.
+    pub async fn shutdown(&self) {
+        upkeep::stop(&self.engine).await;
+    }
+}
+
+fn named<K: Key>(keys: &[K]) -> Result<Vec<Named<K>>, Error> {
+    if keys.len() > MAX_BATCH_KEYS {
+        let message =
+            format!("the batch has {} keys, and the limit is {MAX_BATCH_KEYS}", keys.len());
+        return Err(Error::new(ErrorKind::TooLarge, message));
+    }
+    keys.iter().cloned().map(Named::new).collect()
+}
+
+fn to_write<K: Key>(key: &K) -> Result<Named<K>, Error> {
+    Named::new(key.clone()).map_err(|error| error.with_outcome(WriteOutcome::NotCommitted))
+}
+
+impl<K, V> Clone for Cache<K, V> {
+    fn clone(&self) -> Self {
+        Self { engine: self.engine.clone(), alive: self.alive.clone() }
+    }
+}
+
+impl<K, V> std::fmt::Debug for Cache<K, V> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Cache").field("name", &self.engine.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,92 @@
+//! When the filter is next rebuilt. Of several reasons, the earliest wins.
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Duration, Instant, timeout_at};
+
+use crate::policy::jitter::backoff;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+pub(crate) struct Schedule {
+    every: Duration,
+    state: Mutex<State>,
+    moved: Notify,
+}
+
+struct State {
+    due: Instant,
+    /// Scans are kept apart, however often the filter is lost or outgrown.
+    not_before: Instant,
+    failures: u32,
+    /// Openings for unannounced rows, and the time at which they are forgiven.
+    strikes: (u32, Instant),
+}
+
+impl Schedule {
+    pub(super) fn new(every: Duration) -> Self {
+        let now = Instant::now();
+        let state = State { due: now, not_before: now, failures: 0, strikes: (0, now) };
+        Self { every, state: Mutex::new(state), moved: Notify::new() }
+    }
+
+    /// Someone asked for it.
+    pub(crate) fn now(&self) {
+        self.advance(|_| Instant::now());
+    }
+
+    /// The filter was lost or outgrown.
+    pub(crate) fn soon(&self) {
+        self.advance(|state| state.not_before);
+    }
+
+    /// A row was inserted unannounced. Whoever does that will do it again, so each time the gate
+    /// stays open for longer.
+    pub(crate) fn after_strike(&self) {
+        self.advance(|state| {
+            let now = Instant::now();
+            let strikes = if now < state.strikes.1 { state.strikes.0 } else { 0 };
+            let pause = backoff(10 * SECOND, self.every, strikes, fastrand::f64());
+            state.strikes = (strikes + 1, now + pause + self.every);
+            now + pause
+        });
+    }
+
+    pub(crate) fn after_build(&self, succeeded: bool) {
+        self.advance(|state| {
+            if succeeded {
+                state.failures = 0;
+                return state.due;
+            }
+            let pause = backoff(SECOND, 60 * SECOND, state.failures, fastrand::f64());
+            state.failures += 1;
+            state.not_before = Instant::now() + pause;
+            state.due = state.due.max(state.not_before);
+            state.not_before
+        });
+    }
+
+    /// Waits until a build is due, and takes it.
+    pub(crate) async fn next(&self) {
+        loop {
+            let due = {
+                let (mut state, now) = (self.state.lock(), Instant::now());
+                if state.due <= now {
+                    (state.due, state.not_before) = (now + self.every, now + SECOND);
+                    return;
+                }
+                state.due
+            };
+            let _ = timeout_at(due, self.moved.notified()).await;
+        }
+    }
+
+    fn advance(&self, to: impl FnOnce(&mut State) -> Instant) {
+        let mut state = self.state.lock();
+        let due = to(&mut state);
+        if due < state.due {
+            state.due = due;
+            self.moved.notify_one();
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The local tier: a node's own bounded copy of entries.
+//!
+//! Absences have a share of the memory to themselves, so that no flood of keys that do not exist
+//! can push out a row that does. A value costs one lookup and an absence two.
+
+use std::borrow::Borrow;
+use std::hash::Hash;
+use std::marker::PhantomData;
+
+use quick_cache::sync::{Cache, DefaultLifecycle};
+use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
+
+use crate::entry::Entry;
+use crate::{Key, MAX_KEY_BYTES};
+
+/// What the map and the allocator spend on an entry, beyond the types' own sizes.
+const OVERHEAD: usize = 80;
+
+type Tier<K, V> = Cache<K, Entry<V>, Weigher<V>>;
+
+pub(crate) struct Local<K, V> {
+    values: Tier<K, V>,
+    absences: Tier<K, V>,
+}
+
+impl<K: Key, V> Local<K, V> {
+    pub(crate) fn new(memory: u64, max_value: u64) -> Self {
+        let for_absences = memory / 8;
+        Self { values: tier(memory - for_absences, max_value), absences: tier(for_absences, 0) }
+    }
+
+    #[inline]
+    pub(crate) fn get<Q>(&self, key: &Q) -> Option<Entry<V>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        self.values.get(key).or_else(|| self.absences.get(key))
+    }
+
+    pub(crate) fn keep(&self, key: &K, entry: Entry<V>) {
+        let (into, other) = match entry.value {
+            Some(_) => (&self.values, &self.absences),
+            None => (&self.absences, &self.values),
+        };
+        other.remove(key);
+        into.insert(key.clone(), entry);
+    }
+
+    pub(crate) fn remove(&self, key: &K) {
+        self.values.remove(key);
+        self.absences.remove(key);
+    }
+
+    pub(crate) fn clear(&self) {
+        self.values.clear();
+        self.absences.clear();
+    }
+
+    /// Entries and bytes.
+    pub(crate) fn size(&self) -> (u64, u64) {
+        let entries = self.values.len() + self.absences.len();
+        (entries as u64, self.values.weight() + self.absences.weight())
+    }
+}
+
+fn tier<K: Key, V>(memory: u64, max_value: u64) -> Tier<K, V> {
+    // An entry that outweighs its shard is not kept, so shards stay larger than the largest.
+    let largest = max_value + max_value / 4 + 64 * MAX_KEY_BYTES as u64;
+    let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
+    let shards = 1 << (memory / largest).clamp(1, cores * 8).ilog2();
+    let options = OptionsBuilder::new()
+        .shards(shards)
+        .weight_capacity(memory)
+        .estimated_items_capacity((memory / 512).clamp(64, 1 << 24) as usize)
+        .build()
+        .expect("the capacity is set");
+    let hasher = DefaultHashBuilder::default();
+    Cache::with_options(options, Weigher(PhantomData), hasher, DefaultLifecycle::default())
+}
+
+struct Weigher<V>(PhantomData<fn(V)>);
+
+impl<V> Clone for Weigher<V> {
+    fn clone(&self) -> Self {
+        Self(PhantomData)
+    }
+}
+
+impl<K: Key, V> Weighter<K, Entry<V>> for Weigher<V> {
+    fn weight(&self, key: &K, entry: &Entry<V>) -> u64 {
+        let spelled = if std::mem::needs_drop::<K>() { key.canonical().len() } else { 0 };
+        let value = entry.value.as_ref().map_or(0, |_| size_of::<V>() + entry.size as usize);
+        (OVERHEAD + size_of::<(K, Entry<V>)>() + spelled + value) as u64
+    }
+}

@@ -1,0 +1,9 @@
+//! The state behind each defence. None knows of another: `flow` puts them in order.
+
+pub(crate) mod backlog;
+pub(crate) mod contact;
+pub(crate) mod flight;
+pub(crate) mod gate;
+pub(crate) mod lease;
+pub(crate) mod limit;
+pub(crate) mod local;

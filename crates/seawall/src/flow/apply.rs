@@ -1,0 +1,68 @@
+//! What a change does to this node, whether it was made here or read from the feed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Engine;
+use crate::key::Name;
+use crate::policy::rules::Rule;
+use crate::store::Change;
+use crate::{Key, Value};
+
+/// How long the announcement of a row may trail its commit.
+const GRACE: Duration = Duration::from_secs(2);
+
+impl<K: Key, V: Value> Engine<K, V> {
+    pub(crate) fn apply(&self, change: &Change) {
+        match change {
+            Change::Written(name) => {
+                self.gate.add(name);
+                self.forget(name);
+            }
+            Change::Deleted(name) => self.forget(name),
+            Change::Unannounced if self.gate.open() => {
+                tracing::warn!(
+                    cache = %self.name,
+                    "a row was inserted without a write or invalidation through Seawall; the gate \
+                     is open until the filter is rebuilt"
+                );
+                self.gate.schedule.after_strike();
+            }
+            Change::Unannounced => {}
+        }
+    }
+
+    /// Any change may have been missed.
+    pub(crate) fn reset(&self) {
+        self.gate.open();
+        self.flights.fence_all();
+        self.local.clear();
+        self.gate.schedule.soon();
+    }
+
+    pub(super) fn forget(&self, name: &str) {
+        if Rule::EventFencesFlight.holds() {
+            self.flights.fence(name);
+        }
+        if let Ok(key) = K::parse(name) {
+            self.local.remove(&key);
+        }
+    }
+
+    /// A row exists. If the gate would have rejected it and nothing announces it soon, the gate
+    /// cannot be trusted with any other key either.
+    pub(super) fn note_found(self: &Arc<Self>, name: &Name) {
+        if !self.gate.found(name) {
+            return;
+        }
+        let (engine, name) = (self.clone(), name.clone());
+        self.runtime.spawn(self.closed.clone().run_until_cancelled_owned(async move {
+            tokio::time::sleep(GRACE).await;
+            if engine.gate.convict(&name) {
+                engine.apply(&Change::Unannounced);
+                // If this is lost, the other nodes' own verification is what remains.
+                let _ = engine.store.append(engine.node, &[Change::Unannounced], None).await;
+            }
+        }));
+    }
+}

@@ -1,0 +1,56 @@
+//! The hit path: no allocation, no precise clock and no counter that threads share.
+
+use std::borrow::Borrow;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use super::Engine;
+use super::fetch::Errand;
+use crate::clock::Moment;
+use crate::defence::limit::Priority;
+use crate::entry::Entry;
+use crate::key::Named;
+use crate::policy::early_refresh;
+use crate::stats::Count;
+use crate::{Key, Lookup, Source, Value};
+
+impl<K: Key, V: Value> Engine<K, V> {
+    /// A fresh local entry that needs no word from the store. All else is left to `read`.
+    #[inline]
+    pub(crate) fn hit<Q>(self: &Arc<Self>, key: &Q) -> Option<Lookup<V>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        let now = self.clock.ceiling();
+        let entry = self.local.get(key)?;
+        if now >= self.life(&entry).fresh_until || self.must_be_current(entry.is_absence()) {
+            return None;
+        }
+        if self.refresh_is_due(&entry, now) {
+            self.refresh(key.to_owned(), &entry);
+        }
+        self.counters.add(Count::Local, 1);
+        Some(Lookup::fresh(entry, Source::Local, now))
+    }
+
+    #[inline]
+    pub(super) fn refresh_is_due(&self, entry: &Entry<V>, now: Moment) -> bool {
+        let beta = self.settings.early_refresh;
+        early_refresh::is_near(&entry.life, now)
+            && !entry.is_absence()
+            && early_refresh::is_due(&entry.life, now, entry.load_time(), beta, fastrand::f64())
+    }
+
+    /// Replaces `old` in the background, unless the key already has a flight.
+    #[cold]
+    pub(super) fn refresh(self: &Arc<Self>, key: K, old: &Entry<V>) {
+        let (Ok(key), Ok(())) = (Named::new(key), self.check_open()) else { return };
+        if let Some((_, Some(pilot))) = self.flights.join(&key.name) {
+            self.counters.add(Count::Refreshes, 1);
+            let errand =
+                Errand { key, pilot, priority: Priority::Background, replace: Some(old.version) };
+            self.spawn(self.clone().fetch(vec![errand]));
+        }
+    }
+}

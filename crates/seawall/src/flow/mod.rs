@@ -1,0 +1,145 @@
+//! The order of steps. Nothing else in the library knows it.
+//!
+//! ```text
+//! read    local tier -> gate -> join the key's flight
+//! fetch   look locally again -> ask the store once: an entry, another's lease, or ours
+//! load    take a permit -> query -> fill with the lease -> keep locally unless fenced
+//! write   begin -> commit -> end
+//! ```
+
+mod apply;
+mod fetch;
+mod hit;
+mod invalidate;
+mod load;
+mod read;
+mod write;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::clock::{Clock, Moment};
+use crate::defence::backlog::Backlog;
+use crate::defence::contact::Contact;
+use crate::defence::flight::Flights;
+use crate::defence::gate::Gate;
+use crate::defence::local::Local;
+use crate::entry::Entry;
+use crate::origin::AnyOrigin;
+use crate::policy::freshness::Life;
+use crate::settings::Settings;
+use crate::stats::Counters;
+use crate::store::Backend;
+use crate::{Budget, Consistency, Error, ErrorKind, Key, Stats, Value};
+
+pub(crate) type ChooseTtl<K, V> = Box<dyn Fn(&K, &V) -> Option<Duration> + Send + Sync>;
+
+/// One cache on one node.
+pub(crate) struct Engine<K, V> {
+    pub(crate) name: String,
+    /// Tells this node's events in the feed from the others'.
+    pub(crate) node: u64,
+    pub(crate) settings: Settings,
+    pub(crate) clock: Clock,
+    pub(crate) origin: Box<dyn AnyOrigin<K, V>>,
+    pub(crate) budget: Budget,
+    pub(crate) store: Arc<dyn Backend>,
+    pub(crate) contact: Contact,
+    pub(crate) gate: Gate,
+    pub(crate) backlog: Backlog,
+    /// Cancelled when the cache is shut down or its last handle is dropped.
+    pub(crate) closed: CancellationToken,
+    /// Flights and writes, which a shutdown waits for.
+    pub(crate) work: TaskTracker,
+    alone: bool,
+    choose_ttl: Option<ChooseTtl<K, V>>,
+    local: Local<K, V>,
+    flights: Arc<Flights<V>>,
+    counters: Counters,
+    runtime: Handle,
+}
+
+impl<K: Key, V: Value> Engine<K, V> {
+    pub(crate) fn new(
+        name: String,
+        settings: Settings,
+        choose_ttl: Option<ChooseTtl<K, V>>,
+        origin: Box<dyn AnyOrigin<K, V>>,
+        budget: Budget,
+        store: Arc<dyn Backend>,
+    ) -> Self {
+        let alone = !store.is_shared();
+        let listable = origin.keys().is_some();
+        Self {
+            name,
+            node: fastrand::u64(..),
+            clock: Clock::new(),
+            contact: Contact::new(alone),
+            gate: Gate::new(&settings.filter, listable),
+            backlog: Backlog::default(),
+            closed: CancellationToken::new(),
+            work: TaskTracker::new(),
+            local: Local::new(settings.local_memory, settings.max_value),
+            flights: Flights::new(),
+            counters: Counters::default(),
+            runtime: Handle::current(),
+            alone,
+            choose_ttl,
+            settings,
+            origin,
+            budget,
+            store,
+        }
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        let in_touch = self.contact.epoch(self.clock.now()).is_some();
+        self.counters.snapshot(self.local.size(), self.gate.stats(in_touch))
+    }
+
+    /// Runs `task` to its end, whatever becomes of the caller.
+    fn spawn<T>(&self, task: T) -> tokio::task::JoinHandle<T::Output>
+    where
+        T: Future<Output: Send> + Send + 'static,
+    {
+        self.work.spawn_on(task, &self.runtime)
+    }
+
+    fn check_open(&self) -> Result<(), Error> {
+        if self.work.is_closed() {
+            return Err(Error::new(
+                ErrorKind::Closed,
+                format!("cache {:?} is shut down", self.name),
+            ));
+        }
+        Ok(())
+    }
+
+    /// An entry's life as this node can vouch for it: silence from the feed makes it stale.
+    #[inline]
+    fn life(&self, entry: &Entry<V>) -> Life {
+        let limit = if entry.stored { self.contact.trusted_until() } else { Moment::NEVER };
+        entry.life.fresh_at_most_until(limit)
+    }
+
+    /// Whether this kind of answer must reflect every write acknowledged before the read began.
+    #[inline]
+    fn must_be_current(&self, absence: bool) -> bool {
+        !self.alone
+            && match self.settings.consistency {
+                Consistency::Local => false,
+                Consistency::Safe => absence,
+                Consistency::Strict => true,
+            }
+    }
+}
+
+/// Runs a batch's calls to the store together, few enough at a time that each meets its deadline.
+async fn together<F: Future>(calls: impl IntoIterator<Item = F>) -> Vec<F::Output> {
+    stream::iter(calls.into_iter().collect::<Vec<_>>()).buffered(256).collect().await
+}

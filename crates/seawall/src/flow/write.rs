@@ -1,0 +1,162 @@
+//! Write-through: `begin`, commit, `end`. The rules are in [`Rule`].
+
+use std::slice;
+use std::sync::Arc;
+
+use super::Engine;
+use crate::clock::Moment;
+use crate::defence::limit::Priority;
+use crate::entry::Entry;
+use crate::key::{Name, Named};
+use crate::policy::rules::Rule;
+use crate::stats::Count;
+use crate::store::{Change, Record, Slot};
+use crate::{Error, ErrorKind, Key, OriginError, Value, WriteOutcome, Written};
+
+/// A write between `begin` and `end`. Dropping it means that nobody knows its outcome: the mark
+/// stays, and the key is invalidated at the deadline, when the origin has surely made up its mind.
+struct OpenWrite<'a, K: Key, V: Value> {
+    engine: &'a Arc<Engine<K, V>>,
+    key: &'a Named<K>,
+    change: Change,
+    mark: u64,
+    deadline: Moment,
+    ended: bool,
+}
+
+impl<K: Key, V: Value> Engine<K, V> {
+    pub(crate) async fn put(
+        self: &Arc<Self>,
+        key: Named<K>,
+        value: V,
+    ) -> Result<Option<Arc<V>>, Error> {
+        let engine = self.clone();
+        self.detach(async move {
+            let commit = async { engine.origin.put(&key.key, value).await.map(Written::Value) };
+            engine.write(&key, Change::Written, commit).await
+        })
+        .await
+    }
+
+    pub(crate) async fn delete(self: &Arc<Self>, key: Named<K>) -> Result<(), Error> {
+        let engine = self.clone();
+        self.detach(async move {
+            let commit = async { engine.origin.delete(&key.key).await.map(|()| Written::Absent) };
+            engine.write(&key, Change::Deleted, commit).await.map(drop)
+        })
+        .await
+    }
+
+    pub(crate) async fn write(
+        self: &Arc<Self>,
+        key: &Named<K>,
+        change: fn(Name) -> Change,
+        commit: impl Future<Output = Result<Written<V>, OriginError>>,
+    ) -> Result<Option<Arc<V>>, Error> {
+        let _counted = self.work.token();
+        let not_committed = |error: Error| error.with_outcome(WriteOutcome::NotCommitted);
+        let write = self.begin(key, change(key.name.clone())).await.map_err(not_committed)?;
+        let started = self.clock.now();
+        let committed = async {
+            let permit = self.budget.permit(Priority::Waiting).await.map_err(not_committed)?;
+            self.counters.add(Count::Writes, 1);
+            permit.write(commit).await
+        };
+        let value = match committed.await {
+            Ok(Written::Value(value)) => Some(Arc::new(value)),
+            Ok(Written::Absent) => None,
+            Ok(Written::Unread) => return write.end(None).await.map(|()| None),
+            Err(error) if error.write_outcome() == Some(WriteOutcome::Unknown) => {
+                return Err(error);
+            }
+            Err(error) => return write.end(None).await.or(Ok(())).and(Err(error)),
+        };
+        // A value that is too large to hold was committed all the same.
+        let record = self.record(&key.key, value.as_deref(), self.clock.now().since(started)).ok();
+        write.end(record.map(|record| (value.clone(), record))).await?;
+        Ok(value)
+    }
+
+    async fn begin<'a>(
+        self: &'a Arc<Self>,
+        key: &'a Named<K>,
+        change: Change,
+    ) -> Result<OpenWrite<'a, K, V>, Error> {
+        self.check_open()?;
+        let slot = Slot { name: key.name.clone(), epoch: self.reach_store().await? };
+        let (mark, span) = (fastrand::u64(..), self.budget.write_deadline());
+        self.store.begin(&slot, mark, span).await?;
+        if Rule::BeginIsAnnounced.holds() {
+            self.store.append(self.node, slice::from_ref(&change), Some(span)).await?;
+        }
+        self.apply(&change);
+        let deadline = self.clock.now() + span;
+        Ok(OpenWrite { engine: self, key, change, mark, deadline, ended: false })
+    }
+
+    /// Runs a write as its own task, so that a caller who hangs up cannot leave it half done.
+    pub(super) async fn detach<T: Send + 'static>(
+        &self,
+        write: impl Future<Output = Result<T, Error>> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.spawn(write).await.unwrap_or_else(|_| {
+            let error = Error::new(ErrorKind::Origin, "the write panicked or was cancelled");
+            Err(error.with_outcome(WriteOutcome::Unknown))
+        })
+    }
+}
+
+impl<K: Key, V: Value> OpenWrite<'_, K, V> {
+    async fn end(mut self, stored: Option<(Option<Arc<V>>, Record)>) -> Result<(), Error> {
+        self.ended = true;
+        let (engine, key, change) = (self.engine.clone(), self.key.clone(), self.change.clone());
+        let mark = self.mark;
+        let ended = self.engine.detach(async move { engine.end(&key, change, mark, stored).await });
+        ended.await.map_err(|error| error.with_outcome(WriteOutcome::Committed))
+    }
+}
+
+impl<K: Key, V: Value> Drop for OpenWrite<'_, K, V> {
+    fn drop(&mut self) {
+        if self.ended {
+            return;
+        }
+        let (engine, key, mark) = (self.engine.clone(), self.key.clone(), self.mark);
+        let left = self.deadline.since(engine.clock.now());
+        self.engine.runtime.spawn(engine.closed.clone().run_until_cancelled_owned(async move {
+            tokio::time::sleep(left).await;
+            engine.end(&key, Change::Written(key.name.clone()), mark, None).await
+        }));
+    }
+}
+
+impl<K: Key, V: Value> Engine<K, V> {
+    /// Stores what the origin now holds, or drops the entry, and tells the other nodes.
+    async fn end(
+        &self,
+        key: &Named<K>,
+        change: Change,
+        mark: u64,
+        stored: Option<(Option<Arc<V>>, Record)>,
+    ) -> Result<(), Error> {
+        if let Change::Written(name) = &change {
+            self.gate.add(name);
+        }
+        // Holding the key's flight lets a later write fence this one's value as it would a load's.
+        let hold = self.flights.take_over(&key.name);
+        self.local.remove(&key.key);
+        let sent = self.clock.now();
+        let slot = Slot { name: key.name.clone(), epoch: self.contact.last_epoch() };
+        let taken = self.store.end(&slot, mark, stored.as_ref().map(|(_, record)| record)).await;
+        if taken.is_err() {
+            self.backlog.add(&key.name);
+        }
+        let stored = stored.filter(|_| matches!(taken, Ok(true)));
+        let entry = stored.map(|(value, record)| Entry::new(value, &record, sent));
+        if !hold.withdraw(|| entry.into_iter().for_each(|entry| self.local.keep(&key.key, entry))) {
+            self.forget(&key.name);
+        }
+        let announced = self.store.append(self.node, &[change], None).await;
+        taken.and(announced).map_err(|error| self.owe(slice::from_ref(&key.name), &error))
+    }
+}

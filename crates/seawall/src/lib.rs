@@ -1,0 +1,61 @@
+//! A read-through cache that keeps its database standing.
+//!
+//! Seawall sits between your code and an **origin**, the source of truth. However many readers
+//! want a key, the origin gets one query; keys that do not exist are stopped before they reach it;
+//! and once a write returns, no slow load can bring the old value back.
+//!
+//! ```
+//! use std::time::Duration;
+//! use seawall::{Cache, OriginError};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), seawall::Error> {
+//! let names = Cache::builder("names", |id: u64| async move {
+//!     // Query your database here. `None` means that there is no such row.
+//!     Ok::<_, OriginError>((id < 100).then(|| format!("product {id}")))
+//! })
+//! .ttl(Duration::from_secs(600))
+//! .build()
+//! .await?;
+//!
+//! assert_eq!(*names.get(&42).await?.unwrap(), "product 42");
+//! assert_eq!(names.get(&404).await?, None);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! A closure is enough for reads. Implement [`Origin`] to add batches, write-through and the key
+//! scan that the Bloom filter is built from. Caches run on Tokio, with its timer enabled.
+
+mod builder;
+mod cache;
+mod clock;
+mod defence;
+mod entry;
+mod error;
+mod flow;
+mod key;
+mod lookup;
+mod origin;
+mod policy;
+mod settings;
+mod signal;
+mod stats;
+mod store;
+mod upkeep;
+
+pub use builder::CacheBuilder;
+pub use cache::Cache;
+pub use defence::limit::{Budget, BudgetBuilder};
+pub use error::{Error, ErrorKind, OriginError, WriteOutcome};
+pub use key::{CaseBlind, Key};
+pub use lookup::{Lookup, Source};
+pub use origin::{KeyScan, Origin, Value, Written};
+pub use settings::{Consistency, FilterOptions};
+pub use stats::{FilterState, FilterStats, Stats};
+
+/// The longest canonical key, in bytes.
+pub const MAX_KEY_BYTES: usize = 1024;
+
+/// The most keys in one [`Cache::get_many`] or [`Cache::invalidate_many`].
+pub const MAX_BATCH_KEYS: usize = 10_000;

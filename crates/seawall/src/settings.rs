@@ -1,0 +1,169 @@
+//! A cache's settings, their defaults and their ranges.
+
+use std::fmt::Debug;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use seawall_filter::Shape;
+
+use crate::Error;
+
+pub(crate) const MILLISECOND: Duration = Duration::from_millis(1);
+pub(crate) const DAY: Duration = Duration::from_secs(24 * 3600);
+pub(crate) const TEN_YEARS: Duration = Duration::from_secs(3653 * 24 * 3600);
+
+/// How soon a write on another node shows on this one. A node's own writes always show at once.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Consistency {
+    /// Within `max_lag`.
+    Local,
+    /// A new value within `max_lag`; a new row at once, so that it is never reported absent.
+    #[default]
+    Safe,
+    /// At once, and nothing stale is served. Every read asks the store, in calls shared by all
+    /// the readers that are waiting.
+    Strict,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Settings {
+    pub(crate) ttl: Duration,
+    pub(crate) jitter: f64,
+    pub(crate) absent_ttl: Duration,
+    pub(crate) stale_while_revalidate: Duration,
+    pub(crate) stale_if_error: Duration,
+    pub(crate) early_refresh: f64,
+    pub(crate) lease: Duration,
+    pub(crate) consistency: Consistency,
+    pub(crate) max_lag: Duration,
+    pub(crate) local_memory: u64,
+    pub(crate) max_value: u64,
+    pub(crate) filter: FilterOptions,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            ttl: Duration::from_secs(600),
+            jitter: 0.1,
+            absent_ttl: Duration::from_secs(60),
+            stale_while_revalidate: Duration::from_secs(30),
+            stale_if_error: Duration::from_secs(600),
+            early_refresh: 1.0,
+            lease: Duration::from_secs(1),
+            consistency: Consistency::Safe,
+            max_lag: Duration::from_secs(1),
+            local_memory: 64 << 20,
+            max_value: 4 << 20,
+            filter: FilterOptions::default(),
+        }
+    }
+}
+
+impl Settings {
+    /// Checks every range, and settles what one setting implies for another.
+    pub(crate) fn checked(mut self) -> Result<Self, Error> {
+        let any = Duration::ZERO..=TEN_YEARS;
+        within("ttl", self.ttl, MILLISECOND..=TEN_YEARS)?;
+        within("jitter", self.jitter, 0.0..=1.0)?;
+        within("absent_ttl", self.absent_ttl, any.clone())?;
+        within("stale_while_revalidate", self.stale_while_revalidate, any.clone())?;
+        within("stale_if_error", self.stale_if_error, any)?;
+        within("early_refresh", self.early_refresh, 0.0..=1000.0)?;
+        within("lease", self.lease, 10 * MILLISECOND..=DAY)?;
+        within("max_lag", self.max_lag, 10 * MILLISECOND..=DAY)?;
+        within("max_value", self.max_value, 1..=256 << 20)?;
+        within("verify_rate", self.filter.verify_rate, 0.0..=1e6)?;
+        within("rebuild_every", self.filter.rebuild_every, 1000 * MILLISECOND..=TEN_YEARS)?;
+        Shape::for_keys(self.filter.capacity.unwrap_or(1), self.filter.fp_rate)
+            .map_err(Error::config)?;
+        if self.consistency == Consistency::Strict {
+            self.stale_while_revalidate = Duration::ZERO;
+            self.stale_if_error = Duration::ZERO;
+        }
+        Ok(self)
+    }
+}
+
+pub(crate) fn within<T>(field: &str, value: T, range: RangeInclusive<T>) -> Result<(), Error>
+where
+    T: PartialOrd + Debug,
+{
+    if range.contains(&value) {
+        return Ok(());
+    }
+    let (low, high) = range.into_inner();
+    Err(Error::config(format!("{field} must be between {low:?} and {high:?}, not {value:?}")))
+}
+
+/// Names go into URLs and store keys as they are, so they hold nothing that means something there.
+pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Error> {
+    let plain = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-' | '.' | ' ' | '$');
+    if name.chars().all(plain) && name.contains(char::is_alphanumeric) && name.len() <= 128 {
+        return Ok(());
+    }
+    Err(Error::config(format!(
+        "{name:?} cannot name {what}: use up to 128 letters, digits, spaces and _ - . $"
+    )))
+}
+
+/// The settings of a cache's Bloom filter, which exists wherever the origin can list its keys.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct FilterOptions {
+    pub(crate) enabled: bool,
+    pub(crate) trust: bool,
+    pub(crate) fp_rate: f64,
+    pub(crate) capacity: Option<u64>,
+    pub(crate) verify_rate: f64,
+    pub(crate) rebuild_every: Duration,
+}
+
+impl Default for FilterOptions {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            trust: false,
+            fp_rate: 0.0001,
+            capacity: None,
+            verify_rate: 10.0,
+            rebuild_every: Duration::from_secs(6 * 3600),
+        }
+    }
+}
+
+impl FilterOptions {
+    /// Whether to build a filter at all. Default: true.
+    pub fn enabled(self, enabled: bool) -> Self {
+        Self { enabled, ..self }
+    }
+
+    /// Your word that every insert goes through the cache or is announced with
+    /// [`invalidate`](crate::Cache::invalidate). Only then does the gate reject keys. Without it,
+    /// keys that the filter doubts share a quarter of the origin's permits. Default: false.
+    pub fn trust(self, trust: bool) -> Self {
+        Self { trust, ..self }
+    }
+
+    /// The share of absent keys that may pass a full filter. Default: 0.0001.
+    pub fn fp_rate(self, fp_rate: f64) -> Self {
+        Self { fp_rate, ..self }
+    }
+
+    /// The number of keys to make room for. Default: from the number of keys, with room to grow.
+    pub fn capacity(self, keys: u64) -> Self {
+        Self { capacity: Some(keys), ..self }
+    }
+
+    /// How many rejections a second are still put to the origin, to notice rows that were
+    /// inserted unannounced. Default: 10.
+    pub fn verify_rate(self, verify_rate: f64) -> Self {
+        Self { verify_rate, ..self }
+    }
+
+    /// How often to rebuild, which forgets deleted keys. Default: 6 hours.
+    pub fn rebuild_every(self, rebuild_every: Duration) -> Self {
+        Self { rebuild_every, ..self }
+    }
+}

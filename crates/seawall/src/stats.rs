@@ -1,0 +1,142 @@
+//! What a cache has done, counted without a counter that threads share.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use serde::Serialize;
+use thread_local::ThreadLocal;
+
+/// A snapshot of one cache on this node. Counts run from the cache's start.
+///
+/// Every key read ends in exactly one of `local_hits`, `store_hits`, `loaded`, `rejected`, `stale`,
+/// `refused` and `failed`.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Keys read.
+    pub reads: u64,
+    /// Reads answered from this node's memory.
+    pub local_hits: u64,
+    /// Reads answered from the store.
+    pub store_hits: u64,
+    /// Reads answered by a query, their own or a shared one.
+    pub loaded: u64,
+    /// Reads that the gate answered.
+    pub rejected: u64,
+    /// Reads answered with a stale value.
+    pub stale: u64,
+    /// Reads refused because the origin's budget was spent.
+    pub refused: u64,
+    /// Reads that ended in any other error.
+    pub failed: u64,
+    /// Loads sent to the origin. A batch is one.
+    pub queries: u64,
+    /// Refreshes started in the background.
+    pub refreshes: u64,
+    /// Writes that reached the origin.
+    pub writes: u64,
+    /// Keys invalidated.
+    pub invalidations: u64,
+    /// Values and absences in the local tier.
+    pub local_entries: u64,
+    /// What they weigh against `local_memory`.
+    pub local_bytes: u64,
+    /// The gate and its filter.
+    pub filter: FilterStats,
+}
+
+/// The health of a cache's gate.
+#[derive(Debug, Clone, Default, Serialize)]
+#[non_exhaustive]
+pub struct FilterStats {
+    /// Whether there is a filter yet.
+    pub state: FilterState,
+    /// Whether the gate rejects keys. While false it is open, and only ranks them.
+    pub rejecting: bool,
+    /// Keys in the filter, deleted ones included.
+    pub keys: u64,
+    /// The memory that its bits take.
+    pub bytes: u64,
+    /// The number of parts that its bits are cut into.
+    pub splits: u64,
+    /// The number of filters that a key is looked up in.
+    pub sub_filters: u64,
+    /// The share of bits that are set, sampled.
+    pub fill: f64,
+    /// The false-positive rate that its size and keys predict.
+    pub expected_fp_rate: f64,
+    /// The share of absent keys that passed it since it was built, once there were any.
+    pub observed_fp_rate: Option<f64>,
+    /// While a key scan runs: the keys read so far.
+    pub scanned: Option<u64>,
+    /// Why the last build failed, until one succeeds.
+    pub error: Option<String>,
+}
+
+/// Whether a cache has a filter.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum FilterState {
+    /// It is turned off, or the origin cannot list its keys.
+    #[default]
+    Off,
+    /// The first build has not ended. Every key passes.
+    Building,
+    /// A whole filter is in use.
+    Ready,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Count {
+    Local,
+    Store,
+    Loaded,
+    Rejected,
+    Stale,
+    Refused,
+    Failed,
+    Queries,
+    Refreshes,
+    Writes,
+    Invalidations,
+}
+
+#[derive(Default)]
+#[repr(align(128))]
+struct Row([AtomicU64; Count::Invalidations as usize + 1]);
+
+#[derive(Default)]
+pub(crate) struct Counters(ThreadLocal<Row>);
+
+impl Counters {
+    #[inline]
+    pub(crate) fn add(&self, count: Count, n: u64) {
+        // Only this thread writes its row, so no locked instruction is needed.
+        let cell = &self.0.get_or_default().0[count as usize];
+        cell.store(cell.load(Relaxed) + n, Relaxed);
+    }
+
+    pub(crate) fn snapshot(&self, (entries, bytes): (u64, u64), filter: FilterStats) -> Stats {
+        use Count::*;
+        let sum = |count: Count| self.0.iter().map(|row| row.0[count as usize].load(Relaxed)).sum();
+        let ends: [u64; 7] = [Local, Store, Loaded, Rejected, Stale, Refused, Failed].map(sum);
+        let [local_hits, store_hits, loaded, rejected, stale, refused, failed] = ends;
+        Stats {
+            reads: ends.iter().sum(),
+            local_hits,
+            store_hits,
+            loaded,
+            rejected,
+            stale,
+            refused,
+            failed,
+            queries: sum(Queries),
+            refreshes: sum(Refreshes),
+            writes: sum(Writes),
+            invalidations: sum(Invalidations),
+            local_entries: entries,
+            local_bytes: bytes,
+            filter,
+        }
+    }
+}

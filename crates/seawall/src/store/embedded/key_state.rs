@@ -1,0 +1,144 @@
+//! One key's entry, lease and write marks, and the rules between them.
+
+use tokio::time::{Duration, Instant};
+
+use crate::policy::rules::Rule;
+use crate::store::{Ask, Epoch, Fetched, Record};
+
+#[derive(Default)]
+pub(super) struct KeyState {
+    epoch: Option<Epoch>,
+    entry: Option<Kept>,
+    lease: Option<Lease>,
+    marks: Vec<Mark>,
+}
+
+struct Kept {
+    record: Record,
+    born: Instant,
+    keep_until: Instant,
+}
+
+struct Lease {
+    token: u64,
+    until: Instant,
+    /// The deadline of a write that was open when the lease was granted.
+    cap: Option<Instant>,
+}
+
+struct Mark {
+    id: u64,
+    deadline: Instant,
+    overlapped: bool,
+}
+
+impl KeyState {
+    /// Drops what has expired or belongs to another epoch.
+    pub(super) fn tidy(&mut self, epoch: Epoch, now: Instant) {
+        if self.epoch.replace(epoch) != Some(epoch) {
+            (self.entry, self.lease) = (None, None);
+            self.overlap_all();
+        }
+        self.entry.take_if(|kept| kept.keep_until <= now);
+        self.marks.retain(|mark| mark.deadline > now);
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.entry.is_none() && self.lease.is_none() && self.marks.is_empty()
+    }
+
+    pub(super) fn drop_entry(&mut self) {
+        self.entry = None;
+    }
+
+    pub(super) fn fetch(&mut self, ask: Ask, now: Instant) -> Fetched {
+        let record = match self.entry.as_ref().map(|kept| kept.seen_at(now)) {
+            Some(record) if record.fresh_ms > 0 && Some(record.version) != ask.replace => {
+                return Fetched::Fresh(record);
+            }
+            other => other,
+        };
+        match &self.lease {
+            Some(lease) if lease.token == ask.token => {}
+            Some(lease) if lease.until > now => return Fetched::Busy(record),
+            _ => {
+                let cap = self.marks.iter().map(|mark| mark.deadline).min();
+                let cap = cap.filter(|_| Rule::LeaseInheritsDeadline.holds());
+                self.lease = Some(Lease { token: ask.token, until: now + ask.lease, cap });
+            }
+        }
+        Fetched::Leased(record)
+    }
+
+    pub(super) fn renew(&mut self, token: u64, until: Instant) {
+        if let Some(lease) = self.lease.as_mut().filter(|lease| lease.token == token) {
+            lease.until = until;
+        }
+    }
+
+    pub(super) fn release(&mut self, token: u64) {
+        self.lease.take_if(|lease| lease.token == token);
+    }
+
+    pub(super) fn fill(&mut self, token: u64, record: &Record, now: Instant) -> Option<i64> {
+        let cap = match self.lease.take_if(|lease| lease.token == token) {
+            Some(lease) => lease.cap,
+            None if Rule::FillNeedsLease.holds() => return None,
+            None => None,
+        };
+        let keep_ms = cap.map_or(record.keep_ms, |cap| record.keep_ms.min(millis(cap - now)));
+        self.entry = (keep_ms > 0).then(|| Kept::new(record, keep_ms, now));
+        (keep_ms > 0).then_some(keep_ms)
+    }
+
+    pub(super) fn begin(&mut self, id: u64, deadline: Instant) {
+        self.revoke_lease();
+        if let Some(kept) = self.entry.as_mut().filter(|_| Rule::BeginCutsLife.holds()) {
+            kept.keep_until = kept.keep_until.min(deadline);
+        }
+        if self.marks.iter().all(|mark| mark.id != id) {
+            self.marks.push(Mark { id, deadline, overlapped: false });
+        }
+        if self.marks.len() > 1 {
+            self.overlap_all();
+        }
+    }
+
+    pub(super) fn end(&mut self, id: u64, record: Option<&Record>, now: Instant) -> bool {
+        self.revoke_lease();
+        let clean = self.marks.iter().any(|mark| mark.id == id && !mark.overlapped);
+        self.marks.retain(|mark| mark.id != id);
+        if Rule::EndMarksOthers.holds() {
+            self.overlap_all();
+        }
+        self.entry = record
+            .filter(|record| record.keep_ms > 0 && (clean || !Rule::EndNeedsCleanMark.holds()))
+            .map(|record| Kept::new(record, record.keep_ms, now));
+        self.entry.is_some()
+    }
+
+    fn revoke_lease(&mut self) {
+        self.lease.take_if(|_| Rule::WritesRevokeLease.holds());
+    }
+
+    fn overlap_all(&mut self) {
+        self.marks.iter_mut().for_each(|mark| mark.overlapped = true);
+    }
+}
+
+impl Kept {
+    fn new(record: &Record, keep_ms: i64, now: Instant) -> Self {
+        let keep_until = now + Duration::from_millis(keep_ms as u64);
+        Self { record: record.clone(), born: now, keep_until }
+    }
+
+    fn seen_at(&self, now: Instant) -> Record {
+        let (age_ms, keep_ms) = (millis(now - self.born), millis(self.keep_until - now));
+        let fresh_ms = (self.record.fresh_ms - age_ms).min(keep_ms);
+        Record { age_ms, fresh_ms, keep_ms, ..self.record.clone() }
+    }
+}
+
+fn millis(span: Duration) -> i64 {
+    span.as_millis() as i64
+}

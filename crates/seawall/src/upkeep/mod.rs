@@ -1,0 +1,48 @@
+//! The owner of every task that runs for as long as a cache does.
+
+mod feed;
+mod rebuild;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::flow::Engine;
+use crate::policy::jitter::backoff;
+use crate::{Error, Key, Value};
+
+pub(crate) async fn start<K: Key, V: Value>(engine: &Arc<Engine<K, V>>) -> Result<(), Error> {
+    if engine.store.is_shared() {
+        spawn(engine, feed::Tail::open(engine.clone()).await?.follow());
+        spawn(engine, replay(engine.clone()));
+    }
+    if engine.gate.is_enabled() {
+        spawn(engine, rebuild::run(engine.clone()));
+    }
+    Ok(())
+}
+
+fn spawn<K, V>(engine: &Engine<K, V>, task: impl Future<Output = ()> + Send + 'static) {
+    tokio::spawn(engine.closed.clone().run_until_cancelled_owned(task));
+}
+
+/// Lets flights and writes end, and gives the store a last chance to hear what it is owed.
+pub(crate) async fn stop<K: Key, V: Value>(engine: &Engine<K, V>) {
+    engine.work.close();
+    let _ = tokio::time::timeout(engine.budget.write_deadline(), engine.work.wait()).await;
+    if !engine.replay().await {
+        tracing::warn!(cache = %engine.name, "shut down with invalidations that were never shared");
+    }
+    engine.closed.cancel();
+}
+
+async fn replay<K: Key, V: Value>(engine: Arc<Engine<K, V>>) {
+    let (first, longest) = (Duration::from_millis(20), engine.settings.max_lag / 4);
+    loop {
+        engine.backlog.added().await;
+        let mut attempt = 0;
+        while !engine.replay().await {
+            tokio::time::sleep(backoff(first, longest, attempt, fastrand::f64())).await;
+            attempt = attempt.saturating_add(1);
+        }
+    }
+}

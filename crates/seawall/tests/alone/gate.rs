@@ -1,0 +1,198 @@
+//! The filter: rejection, trust, verification and rebuilds.
+
+use seawall::{Budget, ErrorKind, Source};
+use seawall_testkit::pause;
+
+use super::*;
+
+fn trusted() -> FilterOptions {
+    FilterOptions::default().trust(true)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_million_absent_keys_cost_the_false_positive_and_verification_rates() {
+    let table = Table::with_rows(0..10_000);
+    let cache =
+        ready(builder(&table).filter(trusted().capacity(10_000)).local_memory(4 << 20)).await;
+    let rows: Vec<u64> = (0..10_000).collect();
+    cache.get_many(&rows).await.unwrap();
+    let before: usize = table.batches().iter().sum();
+    for tenth in 0..100 {
+        let keys: Vec<u64> = (0..10_000).map(|n| 1_000_000 + tenth * 10_000 + n).collect();
+        assert!(cache.get_many(&keys).await.unwrap().iter().all(Option::is_none));
+        pause(100).await;
+    }
+    // The filter is full, so 100 are expected to pass it, give or take 10; 105 are verified.
+    let loaded = table.batches().iter().sum::<usize>() - before;
+    assert!((150..=235).contains(&loaded), "{loaded}");
+    for row in cache.lookup_many(&rows).await.unwrap() {
+        assert_eq!(row.unwrap().source(), Source::Local);
+    }
+    assert!(cache.stats().filter.observed_fp_rate.unwrap() < 0.00013);
+}
+
+#[tokio::test(start_paused = true)]
+async fn absences_do_not_push_out_rows_even_with_no_filter() {
+    let cache = unfiltered(&Table::with_rows(0..4000)).local_memory(1 << 20).build().await.unwrap();
+    let rows: Vec<u64> = (0..4000).collect();
+    cache.get_many(&rows).await.unwrap();
+    for start in (10_000..60_000).step_by(10_000) {
+        cache.get_many(&(start..start + 10_000).collect::<Vec<_>>()).await.unwrap();
+    }
+    for row in cache.lookup_many(&rows).await.unwrap() {
+        assert_eq!(row.unwrap().source(), Source::Local);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_open_gate_hides_no_row_and_a_flood_starves_no_real_key() {
+    let table = Table::with_rows(0..100);
+    let cache = ready(builder(&table)).await;
+    assert!(!cache.stats().filter.rejecting);
+    table.set_delay(20);
+    for step in 0..100 {
+        (0..200).for_each(|n| drop(spawn_read(&cache, 10_000 + step * 200 + n)));
+        table.set(1000 + step, "new");
+        let inserted = spawn_read(&cache, 1000 + step);
+        let asked = tokio::time::Instant::now();
+        assert_eq!(read(&cache, step).await.unwrap(), "v1");
+        assert_eq!(asked.elapsed().as_millis(), 20);
+        if step % 10 == 0 {
+            match inserted.await.unwrap() {
+                Ok(row) => assert_eq!(row.unwrap(), "new"),
+                Err(error) => assert_eq!(error.kind(), ErrorKind::Overloaded),
+            }
+        }
+    }
+    assert_eq!(table.peak(), 32 / 4 + 1);
+    pause(2000).await;
+    assert_eq!(read(&cache, 1099).await.unwrap(), "new");
+}
+
+#[tokio::test(start_paused = true)]
+async fn written_and_announced_rows_pass_the_gate() {
+    let table = Table::default();
+    let cache = ready(builder(&table).filter(trusted().verify_rate(0.0)).local_memory(0)).await;
+    assert_eq!(cache.lookup(&1).await.unwrap().source(), Source::Filter);
+    cache.put(&1, "v1".into()).await.unwrap();
+    table.set(2, "v1");
+    cache.invalidate(&2).await.unwrap();
+    assert!(cache.get_many(&[1, 2]).await.unwrap().iter().all(Option::is_some));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unannounced_row_opens_the_gate_for_longer_each_time() {
+    let table = Table::default();
+    let cache = ready(builder(&table).filter(trusted())).await;
+    let mut open_for = Vec::new();
+    for key in 0..4 {
+        table.set(key, "v1");
+        assert_eq!(read(&cache, key).await.unwrap(), "v1");
+        pause(2001).await;
+        let opened = tokio::time::Instant::now();
+        while !cache.stats().filter.rejecting {
+            pause(500).await;
+        }
+        open_for.push(opened.elapsed());
+    }
+    assert!(open_for[0] >= 4 * SECOND && open_for[3] >= 39 * SECOND, "{open_for:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_row_announced_within_two_seconds_leaves_the_gate_shut() {
+    let table = Table::default();
+    let cache = ready(builder(&table).filter(trusted())).await;
+    table.set(1, "v1");
+    assert_eq!(read(&cache, 1).await.unwrap(), "v1");
+    pause(1900).await;
+    cache.invalidate(&1).await.unwrap();
+    pause(1000).await;
+    assert!(cache.stats().filter.rejecting);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_repeated_key_is_verified_in_the_middle_of_a_flood() {
+    let table = Table::default();
+    let cache = ready(builder(&table).filter(trusted())).await;
+    table.set(1, "v1");
+    for key in 100..200 {
+        read(&cache, key).await;
+    }
+    assert_eq!(read(&cache, 1).await, None);
+    assert_eq!(read(&cache, 1).await.unwrap(), "v1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_permit_free_a_rejection_stands_at_once() {
+    let table = Table::with_rows([1]);
+    let budget = Budget::builder("db").concurrency(1).build().unwrap();
+    let cache = ready(builder(&table).filter(trusted()).budget(budget)).await;
+    let mut hold = table.hold_next();
+    spawn_read(&cache, 1);
+    hold.reached().await;
+    let asked = tokio::time::Instant::now();
+    assert_eq!(cache.lookup(&2).await.unwrap().source(), Source::Filter);
+    assert_eq!(asked.elapsed(), Duration::ZERO);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scan_that_breaks_never_goes_live_and_is_tried_again() {
+    let table = Table::with_rows(0..3000);
+    table.set_scan_breaks(true);
+    let cache = builder(&table).filter(trusted().verify_rate(0.0)).build().await.unwrap();
+    pause(5000).await;
+    let filter = cache.stats().filter;
+    assert_eq!(
+        (filter.state, filter.error.unwrap().as_str()),
+        (FilterState::Building, "the scan broke")
+    );
+    assert!(read(&cache, 2999).await.is_some());
+    assert!(table.scans() < 6);
+    table.set_scan_breaks(false);
+    eventually("the gate rejects", async || cache.stats().filter.rejecting).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rebuild_keeps_rows_that_its_scan_missed_and_forgets_deleted_ones() {
+    let table = Table::with_rows([1]);
+    let cache = ready(builder(&table).filter(trusted().verify_rate(0.0)).local_memory(0)).await;
+    cache.delete(&1).await.unwrap();
+    // Begun before the rebuild, committed after its scan, and never ended.
+    cache.write_with(&2, async { Err("connection lost".into()) }).await.unwrap_err();
+    let mut scan = table.hold_scan();
+    cache.rebuild_filter();
+    scan.reached().await;
+    table.set(2, "v1");
+    cache.put(&3, "v1".into()).await.unwrap();
+    drop(scan);
+    pause(10).await;
+    assert_eq!(cache.lookup(&1).await.unwrap().source(), Source::Filter);
+    assert!(cache.get_many(&[2, 3]).await.unwrap().iter().all(Option::is_some));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clear_voids_a_scan_that_began_before_it() {
+    let table = Table::default();
+    let cache = ready(builder(&table).filter(trusted().verify_rate(0.0))).await;
+    let mut scan = table.hold_scan();
+    cache.rebuild_filter();
+    scan.reached().await;
+    table.set(1, "v1");
+    cache.clear().await.unwrap();
+    drop(scan);
+    eventually("the gate rejects", async || cache.stats().filter.rejecting).await;
+    assert_eq!(read(&cache, 1).await.unwrap(), "v1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_filter_makes_room_for_more_keys_than_it_was_told_of() {
+    let table = Table::with_rows(0..500);
+    let cache = ready(builder(&table).filter(trusted().capacity(100))).await;
+    for key in 500..30_000 {
+        table.set(key, "v1");
+        cache.invalidate(&key).await.unwrap();
+    }
+    pause(3000).await;
+    let filter = cache.stats().filter;
+    assert!(filter.keys > 29_990 && filter.expected_fp_rate < 0.0001, "{filter:?}");
+}
