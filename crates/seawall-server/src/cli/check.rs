@@ -1,0 +1,25 @@
+//! `seawall check`.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use crate::config::Config;
+use crate::http::Tokens;
+use crate::node::{Node, Purpose};
+
+pub(super) async fn run(file: &Path) -> Result<()> {
+    let config = Config::read(file)?;
+    let listening =
+        async { super::serve::address(&config.server, &Tokens::of(&config.server)?).await };
+    let (node, mut faults) = Node::open(&config, Purpose::Check).await;
+    faults.extend(listening.await.err());
+    for (name, served) in &node.caches {
+        println!("ok: cache {name}: {}", served.summary);
+    }
+    for fault in &faults {
+        eprintln!("fault: {fault:#}");
+    }
+    ensure!(faults.is_empty(), "{} has {} to mend", file.display(), faults.len());
+    Ok(())
+}

@@ -1,0 +1,68 @@
+//! The command line.
+
+mod check;
+mod demo;
+mod init;
+mod replay;
+mod serve;
+
+use std::num::NonZeroU8;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use tokio::runtime::Runtime;
+
+/// A cache that keeps your database standing.
+#[derive(Parser)]
+#[command(name = "seawall", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve a generated shop, with commands to try
+    Demo(serve::Addresses),
+    /// Serve tables of a database, or the caches of a config file
+    Serve(serve::Args),
+    /// Print a commented config for a database
+    Init {
+        /// postgres://user@host/database, sqlite:PATH or a plain path
+        #[arg(long, value_name = "URL")]
+        db: String,
+    },
+    /// Try a config, its origins and its store, and say what to mend
+    Check {
+        /// The config file
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+    },
+    /// Send a file of keys to a server, and report hits and latency
+    Replay(replay::Args),
+}
+
+pub(crate) fn run() -> Result<()> {
+    match Cli::parse().command {
+        Command::Demo(addresses) => demo::run(addresses),
+        Command::Serve(args) => serve::run(args.into_config()?, |_| ()),
+        Command::Init { db } => block_on(None, init::run(db)),
+        Command::Check { config } => block_on(None, check::run(&config)),
+        Command::Replay(args) => block_on(None, replay::run(args)),
+    }
+}
+
+fn block_on(threads: Option<NonZeroU8>, command: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime = match threads {
+        None => Runtime::new()?,
+        Some(threads) => {
+            let mut builder = tokio::runtime::Builder::new_multi_thread();
+            builder.worker_threads(threads.get().into()).enable_all().build()?
+        }
+    };
+    let outcome = runtime.block_on(command);
+    // A SQLite call may still be waiting for a lock that nobody needs any more.
+    runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+    outcome
+}

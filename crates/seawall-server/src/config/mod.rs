@@ -1,0 +1,129 @@
+//! The config file's shape. A field that is left out takes the library's default.
+
+mod file;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use humantime_serde::Serde;
+use serde::{Deserialize, Deserializer};
+
+use crate::key::KeyType;
+
+type Span = Option<Serde<Duration>>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Config {
+    pub(crate) server: ServerConfig,
+    pub(crate) origins: BTreeMap<String, OriginConfig>,
+    pub(crate) caches: BTreeMap<String, CacheConfig>,
+    /// What a relative SQLite path starts from.
+    #[serde(skip)]
+    pub(crate) folder: PathBuf,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct ServerConfig {
+    pub(crate) http: String,
+    pub(crate) threads: Option<std::num::NonZeroU8>,
+    pub(crate) read_token: Option<String>,
+    pub(crate) admin_token: Option<String>,
+    pub(crate) max_connections: std::num::NonZeroU32,
+    #[serde(with = "humantime_serde")]
+    pub(crate) client_timeout: Duration,
+}
+
+impl Default for ServerConfig {
+    fn default() -> Self {
+        Self {
+            http: "127.0.0.1:7480".into(),
+            threads: None,
+            read_token: None,
+            admin_token: None,
+            max_connections: const { std::num::NonZeroU32::new(16_384).expect("not zero") },
+            client_timeout: Duration::from_secs(30),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct OriginConfig {
+    pub(crate) url: String,
+    pub(crate) timeout: Span,
+    pub(crate) concurrency: Option<u32>,
+    pub(crate) wait: Span,
+    #[serde(default)]
+    pub(crate) headers: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct CacheConfig {
+    pub(crate) origin: Option<String>,
+    pub(crate) table: Option<String>,
+    pub(crate) load: Option<String>,
+    pub(crate) keys: Option<String>,
+    pub(crate) path: Option<String>,
+    pub(crate) keys_path: Option<String>,
+    #[serde(deserialize_with = "one_or_more")]
+    pub(crate) key: Vec<String>,
+    #[serde(deserialize_with = "one_or_more")]
+    pub(crate) key_type: Vec<KeyType>,
+    pub(crate) writable: bool,
+    pub(crate) ttl: Span,
+    pub(crate) jitter: Option<f64>,
+    pub(crate) absent_ttl: Span,
+    pub(crate) stale_while_revalidate: Span,
+    pub(crate) stale_if_error: Span,
+    pub(crate) early_refresh: Option<f64>,
+    pub(crate) lease: Span,
+    pub(crate) consistency: Option<Consistency>,
+    pub(crate) max_lag: Span,
+    pub(crate) local_memory: Option<ByteSize>,
+    pub(crate) max_value: Option<ByteSize>,
+    pub(crate) filter: FilterConfig,
+}
+
+impl CacheConfig {
+    pub(crate) fn max_value(&self) -> u64 {
+        self.max_value.map_or(4 << 20, |size| size.0)
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Consistency {
+    Local,
+    Safe,
+    Strict,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct FilterConfig {
+    pub(crate) enabled: Option<bool>,
+    pub(crate) trust: bool,
+    pub(crate) fp_rate: Option<f64>,
+    pub(crate) capacity: Option<u64>,
+    pub(crate) verify_rate: Option<f64>,
+    pub(crate) rebuild_every: Span,
+}
+
+/// Takes `"a"` as `["a"]`.
+fn one_or_more<'de, D, T>(deserializer: D) -> Result<Vec<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de>,
+{
+    let list = match toml::Value::deserialize(deserializer)? {
+        toml::Value::Array(list) => list,
+        one => vec![one],
+    };
+    let invalid = |error: toml::de::Error| serde::de::Error::custom(error.message());
+    list.into_iter().map(|item| item.try_into().map_err(invalid)).collect()
+}

@@ -1,0 +1,47 @@
+//! The HTTP face. It only translates: every decision is the library's.
+
+mod access;
+mod batch;
+mod keys;
+mod listen;
+mod problem;
+mod request;
+mod status;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::routing::{get, post};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::access::Tokens;
+pub(crate) use self::listen::serve;
+use crate::node::Node;
+
+pub(crate) struct App {
+    pub(crate) node: Node,
+    pub(crate) tokens: Tokens,
+    pub(crate) max_connections: u32,
+    /// How long a client may take over a request's head, over its body, or to accept a reply.
+    pub(crate) client_timeout: Duration,
+    pub(crate) started: Instant,
+    pub(crate) draining: CancellationToken,
+}
+
+fn router(app: Arc<App>) -> Router {
+    let key = get(keys::read).put(keys::put).delete(keys::delete);
+    Router::new()
+        // The wildcard takes a key with a bare slash, which would otherwise look absent.
+        .route("/v1/caches/{cache}/keys/{*key}", key.clone())
+        .route("/v1/caches/{cache}/keys/", key)
+        .route("/v1/caches/{cache}/get", post(batch::read))
+        .route("/v1/caches/{cache}/invalidate", post(batch::invalidate))
+        .route("/v1/caches/{cache}/filter/rebuild", post(status::rebuild))
+        .route("/v1/status", get(status::status))
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(status::ready))
+        .fallback(problem::no_route)
+        .method_not_allowed_fallback(problem::no_method)
+        .with_state(app)
+}

@@ -1,0 +1,56 @@
+//! Takes the cache, the key and the body out of a request, within their limits.
+
+use std::borrow::Cow;
+
+use axum::body::{Body, HttpBody};
+use axum::http::{StatusCode, Uri};
+use bytes::Bytes;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use percent_encoding::percent_decode_str;
+
+use super::App;
+use super::problem::Problem;
+use crate::node::Served;
+use crate::suggest::nearest;
+
+impl App {
+    /// The cache in `/v1/caches/{cache}/...`.
+    pub(super) fn cache(&self, uri: &Uri) -> Result<&Served, Problem> {
+        let name = percent_decode_str(uri.path().split('/').nth(3).unwrap_or_default())
+            .decode_utf8_lossy();
+        self.node.caches.get(&*name).ok_or_else(|| {
+            let cure = nearest(&name, self.node.caches.keys().map(String::as_str));
+            let detail = format!("there is no cache {name:?}; {cure}");
+            Problem::new(StatusCode::BAD_REQUEST, "unknown_cache", detail)
+        })
+    }
+
+    pub(super) async fn body(&self, body: Body, limit: u64) -> Result<Bytes, Problem> {
+        let too_large =
+            || Problem::too_large(format!("the body is over the limit of {limit} bytes"));
+        if body.size_hint().lower() > limit {
+            return Err(too_large());
+        }
+        let whole = Limited::new(body, limit as usize).collect();
+        match tokio::time::timeout(self.client_timeout, whole).await {
+            Ok(Ok(body)) => Ok(body.to_bytes()),
+            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+            Ok(Err(error)) => Err(Problem::bad_request(error)),
+            Err(_) => Err(Problem::new(
+                StatusCode::REQUEST_TIMEOUT,
+                "slow_client",
+                "the body came too slowly",
+            )),
+        }
+    }
+}
+
+/// The canonical form of the key in `/v1/caches/{cache}/keys/{key}`.
+pub(super) fn key<'a>(uri: &'a Uri, served: &Served) -> Result<Cow<'a, str>, seawall::Error> {
+    let escaped = uri.path().splitn(6, '/').nth(5).unwrap_or_default();
+    match percent_decode_str(escaped).decode_utf8() {
+        Ok(Cow::Borrowed(text)) => served.key.canonical(text),
+        Ok(Cow::Owned(text)) => Ok(served.key.canonical(&text)?.into_owned().into()),
+        Err(_) => Err(seawall::Error::bad_key("the key is not UTF-8")),
+    }
+}

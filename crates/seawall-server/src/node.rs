@@ -1,0 +1,143 @@
+//! Turns a config into running caches.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use seawall::{Budget, Cache, CacheBuilder, FilterOptions};
+
+use crate::config::{CacheConfig, Config, Consistency, FilterConfig, OriginConfig};
+use crate::key::KeySpec;
+use crate::origin::{Connection, Rows};
+use crate::row::Row;
+use crate::suggest::nearest;
+
+/// A cache, with what the listeners must know of it.
+pub(crate) struct Served {
+    pub(crate) cache: Cache<String, Row>,
+    pub(crate) key: KeySpec,
+    pub(crate) writable: bool,
+    pub(crate) max_value: u64,
+    /// Its source, its key and its gate, in a line for people.
+    pub(crate) summary: String,
+}
+
+pub(crate) struct Node {
+    pub(crate) caches: BTreeMap<String, Served>,
+}
+
+/// Whether to run the caches, or only to see that they would.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Serve,
+    Check,
+}
+
+type Origins<'a> = BTreeMap<&'a str, Option<(Connection, Budget)>>;
+
+/// Calls the setter of each field that the config gives.
+macro_rules! set {
+    ($builder:ident from $config:ident: $($field:ident $(=> $convert:expr)?),*) => {$(
+        if let Some(value) = $config.$field {
+            $builder = $builder.$field($($convert)?(value));
+        }
+    )*};
+}
+
+impl Node {
+    /// Starts every cache that can start, and gives the faults of the others.
+    pub(crate) async fn open(config: &Config, purpose: Purpose) -> (Self, Vec<anyhow::Error>) {
+        let (mut origins, mut caches, mut faults) = (Origins::new(), BTreeMap::new(), Vec::new());
+        if config.caches.is_empty() {
+            faults.push(anyhow!("the config has no [caches.NAME]; `seawall init` writes one"));
+        }
+        for (name, origin) in &config.origins {
+            let opened = connect(name, origin, config).await.context(format!("origin {name:?}"));
+            origins.insert(name, opened.map_err(|fault| faults.push(fault)).ok());
+        }
+        for (name, cache) in &config.caches {
+            match serve(name, cache, &origins, purpose).await.context(format!("cache {name:?}")) {
+                Ok(served) => caches.extend(served.map(|served| (name.clone(), served))),
+                Err(fault) => faults.push(fault),
+            }
+        }
+        (Self { caches }, faults)
+    }
+
+    pub(crate) async fn shutdown(&self) {
+        futures_util::future::join_all(self.caches.values().map(|s| s.cache.shutdown())).await;
+    }
+}
+
+async fn connect(name: &str, origin: &OriginConfig, all: &Config) -> Result<(Connection, Budget)> {
+    let mut budget = Budget::builder(name);
+    let span = humantime_serde::Serde::into_inner;
+    set!(budget from origin: concurrency, timeout => span, wait => span);
+    let budget = budget.build()?;
+    Ok((Connection::open(origin, &all.folder, &budget).await?, budget))
+}
+
+/// `None` if the cache's origin has a fault of its own.
+async fn serve(
+    name: &str,
+    config: &CacheConfig,
+    origins: &Origins<'_>,
+    purpose: Purpose,
+) -> Result<Option<Served>> {
+    let origin = match (config.origin.as_deref(), origins.first_key_value()) {
+        (Some(wanted), _) => origins.get(wanted).with_context(|| {
+            format!("there is no origin {wanted:?}; {}", nearest(wanted, origins.keys().copied()))
+        })?,
+        (None, Some((_, only))) if origins.len() == 1 => only,
+        (None, _) => bail!("set `origin` to the name of an [origins.NAME] section"),
+    };
+    let Some((connection, budget)) = origin else { return Ok(None) };
+    let Rows { builder, key, source, listable } = connection.rows(name, config).await?;
+    ensure!(
+        listable || !(config.filter.trust || config.filter.enabled == Some(true)),
+        "a filter needs a list of the keys; set `keys` (or `keys_path` for HTTP)"
+    );
+    let filtered = listable && config.filter.enabled != Some(false);
+    let filter = filter(&config.filter).enabled(filtered && purpose == Purpose::Serve);
+    let cache = tune(builder, config).filter(filter).budget(budget.clone()).build().await?;
+    let gate = match (filtered, config.filter.trust) {
+        (false, _) => "no filter",
+        (true, true) => {
+            "the gate rejects unknown keys, so every insert must go through Seawall or be announced"
+        }
+        (true, false) => {
+            "the gate is open and only ranks unknown keys; to reject them, send or announce every \
+             insert to Seawall and set filter.trust (--trust-filter)"
+        }
+    };
+    let access = if config.writable { "writable" } else { "read-only" };
+    let summary = format!("{source}, key type {key}, {access}; {gate}");
+    Ok(Some(Served {
+        cache,
+        key,
+        writable: config.writable,
+        max_value: config.max_value(),
+        summary,
+    }))
+}
+
+fn tune(mut cache: CacheBuilder<String, Row>, config: &CacheConfig) -> CacheBuilder<String, Row> {
+    let span = humantime_serde::Serde::into_inner;
+    let bytes = |size: bytesize::ByteSize| size.0;
+    let level = |level| match level {
+        Consistency::Local => seawall::Consistency::Local,
+        Consistency::Safe => seawall::Consistency::Safe,
+        Consistency::Strict => seawall::Consistency::Strict,
+    };
+    set!(cache from config: ttl => span, jitter, absent_ttl => span, early_refresh);
+    set!(cache from config: stale_while_revalidate => span, stale_if_error => span);
+    set!(cache from config: lease => span, consistency => level, max_lag => span);
+    set!(cache from config: local_memory => bytes);
+    cache.max_value(config.max_value())
+}
+
+fn filter(config: &FilterConfig) -> FilterOptions {
+    let mut filter = FilterOptions::default().trust(config.trust);
+    let span = humantime_serde::Serde::into_inner;
+    set!(filter from config: fp_rate, capacity, verify_rate, rebuild_every => span);
+    filter
+}

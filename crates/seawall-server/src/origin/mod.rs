@@ -1,0 +1,131 @@
+//! The origins that a URL can name.
+
+pub(crate) mod http;
+mod postgres;
+mod sqlite;
+mod table;
+mod tls;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use seawall::{Budget, Cache, CacheBuilder, Origin};
+
+pub(crate) use self::table::Table;
+use crate::config::{CacheConfig, OriginConfig};
+use crate::key::KeySpec;
+use crate::row::Row;
+
+pub(crate) enum Connection {
+    Sqlite(Arc<sqlite::Pool>),
+    Postgres(Arc<postgres::Pool>),
+    Http(Arc<http::Service>),
+}
+
+/// A cache's source, found and tried.
+pub(crate) struct Rows {
+    pub(crate) builder: CacheBuilder<String, Row>,
+    pub(crate) key: KeySpec,
+    /// Where the rows come from, for people.
+    pub(crate) source: String,
+    pub(crate) listable: bool,
+}
+
+impl Rows {
+    fn new(name: &str, origin: impl Origin<String, Row>, key: KeySpec, source: String) -> Self {
+        let listable = origin.keys().is_some();
+        Self { builder: Cache::builder(name, origin), key, source, listable }
+    }
+}
+
+/// What a cache reads from a database.
+enum Sql<'a> {
+    Table(&'a str),
+    Custom { load: &'a str, keys: Option<&'a str> },
+}
+
+impl<'a> Sql<'a> {
+    fn of(config: &'a CacheConfig) -> Result<Self> {
+        let bare = |sql: &'a str| sql.trim().trim_end_matches(';');
+        ensure!(
+            config.path.is_none() && config.keys_path.is_none(),
+            "`path` and `keys_path` are for an HTTP origin; use `table`, or `load` and `keys`"
+        );
+        match (&config.table, &config.load) {
+            (Some(_), None) if config.keys.is_some() => {
+                bail!("`keys` goes with `load`; a table's keys are listed without it")
+            }
+            (Some(table), None) => Ok(Self::Table(table)),
+            (None, Some(_)) if config.writable => {
+                bail!("a cache of custom SQL cannot be writable; write the database and invalidate")
+            }
+            (None, Some(load)) => {
+                Ok(Self::Custom { load: bare(load), keys: config.keys.as_deref().map(bare) })
+            }
+            _ => bail!("set either `table` or `load`"),
+        }
+    }
+}
+
+impl Connection {
+    pub(crate) async fn open(
+        config: &OriginConfig,
+        folder: &Path,
+        budget: &Budget,
+    ) -> Result<Self> {
+        let url = config.url.trim();
+        let scheme = url.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
+        if let Some("http" | "https") = scheme.as_deref() {
+            return Ok(Self::Http(Arc::new(http::Service::new(url, &config.headers)?)));
+        }
+        ensure!(config.headers.is_empty(), "`headers` is for an HTTP origin");
+        match (scheme.as_deref(), sqlite_path(url)) {
+            (Some("postgres" | "postgresql"), _) => {
+                Ok(Self::Postgres(postgres::Pool::open(url, budget).await?))
+            }
+            (_, Some(path)) => {
+                Ok(Self::Sqlite(sqlite::Pool::open(&folder.join(path), budget).await?))
+            }
+            _ => bail!(
+                "the URL{} is not one that Seawall reads; use postgres://user@host/database, \
+                 http://, https:// or sqlite:PATH",
+                scheme.map(|scheme| format!(" {scheme}://...")).unwrap_or_default()
+            ),
+        }
+    }
+
+    pub(crate) async fn rows(&self, name: &str, config: &CacheConfig) -> Result<Rows> {
+        match self {
+            Self::Sqlite(pool) => sqlite::rows(pool, name, Sql::of(config)?, config).await,
+            Self::Postgres(pool) => postgres::rows(pool, name, Sql::of(config)?, config).await,
+            Self::Http(service) => http::rows(service, name, config),
+        }
+    }
+
+    /// Every table and view.
+    pub(crate) async fn tables(&self) -> Result<Vec<Table>> {
+        match self {
+            Self::Sqlite(pool) => sqlite::tables(pool).await,
+            Self::Postgres(pool) => postgres::tables(pool).await,
+            Self::Http(_) => bail!("an HTTP origin has no tables; write a config with `path`"),
+        }
+    }
+}
+
+/// The file that `url` names, if it names one. Text that may hold a password is never taken for a
+/// path, since paths are shown in errors.
+pub(crate) fn sqlite_path(url: &str) -> Option<&str> {
+    let credentials = url.contains("password=") || (url.contains(':') && url.contains('@'));
+    let bare = (!url.contains("://") && !credentials).then_some(url);
+    url.strip_prefix("sqlite://").or(url.strip_prefix("sqlite:")).or(bare)
+}
+
+/// An error with its causes, which some clients leave out of their own message.
+pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let causes = std::iter::successors(Some(error), |error| error.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+/// Stands for a key that matched several rows. Serving either would hide the other.
+const NOT_UNIQUE: &str = "a key matches more than one row; key the cache by unique columns";

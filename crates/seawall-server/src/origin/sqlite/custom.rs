@@ -1,0 +1,118 @@
+//! Rows from the user's own SQL.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
+use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
+use rusqlite::{Connection, Statement};
+use seawall::{KeyScan, Origin, OriginError};
+
+use super::pool::{Pool, failure};
+use super::scan::Scan;
+use super::{json, schema};
+use crate::config::CacheConfig;
+use crate::key::{KeySpec, KeyType};
+use crate::origin::table::{Column, key_spec};
+use crate::origin::{NOT_UNIQUE, Rows};
+use crate::row::Row;
+
+struct Source {
+    pool: Arc<Pool>,
+    load: Arc<str>,
+    spec: KeySpec,
+    scan: Option<Arc<Scan>>,
+}
+
+pub(super) async fn rows(
+    pool: &Arc<Pool>,
+    name: &str,
+    load: &str,
+    keys: Option<&str>,
+    config: &CacheConfig,
+) -> Result<Rows> {
+    let sql = load.to_owned();
+    let columns = pool.inspect(move |db| parameters(db, &sql)).await.context("`load` is wrong")?;
+    let spec = key_spec(config, &columns, KeyType::TextAsciiNocase)?;
+    if let Some(sql) = keys.map(str::to_owned) {
+        let width = pool.inspect(move |db| Ok(db.prepare(&sql)?.column_count())).await;
+        let (width, parts) = (width.context("`keys` is wrong")?, columns.len());
+        ensure!(width == parts, "`keys` selects {width} columns, and the key has {parts}");
+    }
+    let scan = keys.map(|keys| Scan::new(pool, &spec, keys));
+    let source = Source { pool: pool.clone(), load: load.into(), spec: spec.clone(), scan };
+    Ok(Rows::new(name, source, spec, "custom SQL".into()))
+}
+
+/// Which part of the key a parameter takes. SQLite numbers `$2` by where it first appears.
+fn part_of(statement: &Statement<'_>, parameter: usize) -> usize {
+    let number = statement.parameter_name(parameter).and_then(|name| name[1..].parse().ok());
+    number.filter(|number| (1..=statement.parameter_count()).contains(number)).unwrap_or(parameter)
+        - 1
+}
+
+/// For each part of the key, the column that the query compares it with. SQLite does not type
+/// parameters, so this goes by `column = $1`, among the tables that the query reads.
+fn parameters(db: &mut Connection, sql: &str) -> Result<Vec<Column>> {
+    let read = Arc::new(Mutex::new(Vec::new()));
+    let noted = read.clone();
+    db.authorizer(Some(move |context: AuthContext<'_>| {
+        if let AuthAction::Read { table_name, column_name } = context.action {
+            noted.lock().push((table_name.to_owned(), column_name.to_owned()));
+        }
+        Authorization::Allow
+    }))?;
+    let prepared = db.prepare(sql).map(drop);
+    db.authorizer(None::<fn(AuthContext<'_>) -> Authorization>)?;
+    prepared?;
+    let statement = db.prepare(sql)?;
+    ensure!(statement.readonly(), "it must only read");
+    ensure!(statement.parameter_count() > 0, "it has no parameter; compare the key with $1");
+    let mut columns = Vec::new();
+    for parameter in 1..=statement.parameter_count() {
+        let place = statement.parameter_name(parameter).unwrap_or("?");
+        let nth = if place == "?" { parameter - 1 } else { 0 };
+        let before = sql.match_indices(place).nth(nth).map_or("", |(at, _)| &sql[..at]);
+        let before = before.trim_end().strip_suffix('=').unwrap_or_default();
+        let word = before.trim_end_matches(['=', ' ', '"', ']', '`']);
+        let word =
+            word.rsplit(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default();
+        let read = read.lock();
+        let named = read.iter().filter(|(_, column)| column.eq_ignore_ascii_case(word));
+        let mut types = named.filter_map(|(table, name)| {
+            Some(schema::table(db, table).ok()?.column(name).ok()?.key_type)
+        });
+        let key_type = types.next().filter(|first| types.all(|other| other == *first)).flatten();
+        let column =
+            Column { name: place.into(), sql_type: "unknown".into(), key_type, generated: false };
+        columns.push((part_of(&statement, parameter), column));
+    }
+    columns.sort_by_key(|(part, _)| *part);
+    Ok(columns.into_iter().map(|(_, column)| column).collect())
+}
+
+impl Origin<String, Row> for Source {
+    async fn load(&self, key: &String) -> Result<Option<Row>, OriginError> {
+        let (sql, spec, parts) = (self.load.clone(), self.spec.clone(), self.spec.parts(key)?);
+        let query = self.pool.run(move |db, _| {
+            let mut statement = db.prepare_cached(&sql).map_err(failure)?;
+            for parameter in 1..=parts.len() {
+                let part = part_of(&statement, parameter);
+                match spec.0[part] {
+                    KeyType::Int => {
+                        statement.raw_bind_parameter(parameter, parts[part].parse::<i64>()?)?
+                    }
+                    _ => statement.raw_bind_parameter(parameter, &parts[part])?,
+                }
+            }
+            let mut rows = statement.raw_query();
+            let row = rows.next().map_err(failure)?.map(|row| json::encode(row, 0)).transpose()?;
+            if rows.next().map_err(failure)?.is_some() { Err(NOT_UNIQUE.into()) } else { Ok(row) }
+        });
+        query.await
+    }
+
+    fn keys(&self) -> Option<KeyScan<'_, String>> {
+        self.scan.as_ref().map(Scan::start)
+    }
+}

@@ -1,0 +1,40 @@
+//! SQLite as an origin.
+
+mod custom;
+mod json;
+mod pool;
+mod scan;
+mod schema;
+mod table;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+pub(crate) use self::pool::Pool;
+use super::{Rows, Sql, Table};
+use crate::config::CacheConfig;
+
+pub(super) async fn rows(
+    pool: &Arc<Pool>,
+    name: &str,
+    sql: Sql<'_>,
+    config: &CacheConfig,
+) -> Result<Rows> {
+    match sql {
+        Sql::Table(wanted) => {
+            let wanted = wanted.to_owned();
+            let found = pool.inspect(move |db| schema::table(db, &wanted)).await?;
+            table::rows(pool, name, found.keyed(config)?, config.writable).await
+        }
+        Sql::Custom { load, keys } => custom::rows(pool, name, load, keys, config).await,
+    }
+}
+
+pub(super) async fn tables(pool: &Arc<Pool>) -> Result<Vec<Table>> {
+    // A view or a virtual table may be unreadable, which is no reason to leave out the rest.
+    pool.inspect(|db| {
+        Ok(schema::names(db)?.iter().flat_map(|name| schema::table(db, name)).collect())
+    })
+    .await
+}

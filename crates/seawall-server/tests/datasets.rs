@@ -1,0 +1,80 @@
+//! Checks on public data: the Chinook database and the Web07 trace of product pages.
+//!
+//! `SEAWALL_DATA` names a folder with `chinook.sqlite`, `chinook-postgresql.sql` and
+//! `web07-product-pages.txt`. Run with `cargo test --test datasets`.
+#![allow(clippy::unwrap_used)]
+
+mod support;
+
+use futures_util::{StreamExt, stream};
+use seawall_testkit::Postgres;
+use serde_json::Value;
+use support::*;
+
+fn data(file: &str) -> String {
+    format!("{}/{file}", std::env::var("SEAWALL_DATA").expect("SEAWALL_DATA names the folder"))
+}
+
+/// `rows` are `cache/key` with the JSON that SQL gives for it.
+async fn assert_serves(server: &Server, rows: Vec<(String, String)>) {
+    assert_eq!(rows.len(), 3503 + 8715);
+    let check = |(place, json): (String, String)| async move {
+        assert_eq!(server.get(&place).await.json(), serde_json::from_str::<Value>(&json).unwrap());
+    };
+    stream::iter(rows).for_each_concurrent(8, check).await;
+}
+
+#[tokio::test]
+async fn chinook_in_sqlite_is_served_as_sql_returns_it() {
+    let copy = Scratch::with(std::fs::read(data("chinook.sqlite")).unwrap());
+    let sql = "SELECT 'Track/' || TrackId, json_object(
+                   'TrackId', TrackId, 'Name', Name, 'AlbumId', AlbumId, 'MediaTypeId', MediaTypeId,
+                   'GenreId', GenreId, 'Composer', Composer, 'Milliseconds', Milliseconds,
+                   'Bytes', Bytes, 'UnitPrice', UnitPrice) FROM Track
+               UNION ALL
+               SELECT 'PlaylistTrack/' || PlaylistId || ',' || TrackId,
+                   json_object('PlaylistId', PlaylistId, 'TrackId', TrackId) FROM PlaylistTrack";
+    let db = copy.connect();
+    let rows =
+        db.prepare(sql).unwrap().query_map([], |row| row.try_into()).unwrap().flatten().collect();
+    let args = ["serve", "--db", &copy.path(), "--table", "Track", "--table", "PlaylistTrack"];
+    assert_serves(&Server::start(seawall(&args)).await, rows).await;
+}
+
+#[tokio::test]
+async fn chinook_in_postgresql_is_served_as_sql_returns_it() {
+    let db = Postgres::start().await;
+    let script = std::fs::read_to_string(data("chinook-postgresql.sql")).unwrap();
+    db.run(script.split_once("\\c chinook;").unwrap().1).await;
+    let sql = "SELECT 'track/' || track_id, row_to_json(t)::text FROM track t UNION ALL
+               SELECT 'playlist_track/' || playlist_id || ',' || track_id, row_to_json(p)::text
+               FROM playlist_track p";
+    let rows = db.connect().await.query(sql, &[]).await.unwrap();
+    let args = ["serve", "--db", &db.url(), "--table", "track", "--table", "playlist_track"];
+    let server = Server::start(seawall(&args)).await;
+    assert_serves(&server, rows.iter().map(|row| (row.get(0), row.get(1))).collect()).await;
+}
+
+#[tokio::test]
+async fn the_web07_trace_costs_one_query_a_product() {
+    let db = Postgres::start().await;
+    db.run("CREATE TABLE products AS SELECT id, md5(id::text) FROM generate_series(0, 20483) id")
+        .await;
+    db.run("ALTER TABLE products ADD PRIMARY KEY (id)").await;
+    let config = format!(
+        "origins.db = {{ url = {:?}, wait = '30s' }}\ncaches.products.table = 'products'",
+        db.url()
+    );
+    let server = Server::with_config(&config).await;
+    let trace = data("web07-product-pages.txt");
+    let args =
+        ["replay", &trace, "--url", &server.url, "--cache", "products", "--concurrency", "256"];
+    let replayed = run(seawall(&args)).await;
+    assert!(
+        replayed.ok && replayed.out.contains("found 76118"),
+        "{}{}",
+        replayed.out,
+        replayed.err
+    );
+    assert_eq!(db.row_queries().await, 20_484);
+}

@@ -1,0 +1,22 @@
+//! The `seawall` binary against real databases, over real sockets.
+#![allow(clippy::unwrap_used)]
+
+mod access;
+mod commands;
+mod http_origin;
+mod limits;
+mod postgres;
+mod routes;
+mod service;
+mod sql;
+mod sqlite;
+#[path = "../support/mod.rs"]
+mod support;
+
+use reqwest::Method;
+use serde_json::json;
+use support::*;
+
+async fn demo() -> Server {
+    Server::start(seawall(&["demo"])).await
+}

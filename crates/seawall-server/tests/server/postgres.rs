@@ -1,0 +1,117 @@
+//! What is particular to PostgreSQL, with queries counted by the database.
+
+use futures_util::future::join_all;
+use seawall_testkit::{Certificates, Postgres, eventually};
+
+use super::*;
+
+const OURS: &str = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'seawall'";
+
+#[tokio::test]
+async fn passes_the_sql_suite() {
+    let db = Postgres::start().await;
+    db.run(sql::SCHEMA).await;
+    let _server = sql::suite(&db.url()).await;
+    assert_eq!(db.number("SELECT id FROM items WHERE name = 'last'").await, 1);
+    assert_eq!(db.number(&format!("{OURS} AND state LIKE 'idle in%'")).await, 0);
+}
+
+#[tokio::test]
+async fn values_keys_and_query_counts() {
+    let db = Postgres::start().await;
+    db.run(
+        "CREATE EXTENSION citext; CREATE SCHEMA app; SET TimeZone = 'Asia/Tokyo';
+         ALTER DATABASE postgres SET TimeZone = 'Asia/Tokyo';
+         CREATE TABLE app.t (id int2 GENERATED ALWAYS AS IDENTITY PRIMARY KEY, n numeric, at timestamptz, j jsonb, a int[]);
+         INSERT INTO app.t (at) SELECT '2020-01-01 09:00' FROM generate_series(1, 50);
+         CREATE TABLE mixed (u citext, c char(4), d date, v varchar(2), PRIMARY KEY (u, c, d, v));
+         INSERT INTO mixed VALUES ('Ann', 'ab', '2024-02-29', 'xy');",
+    )
+    .await;
+    let args = ["serve", "--db", &db.url(), "--writable", "--table", "app.t", "mixed"];
+    let server = Server::start(seawall(&args)).await;
+    let replies = join_all((0..300).map(|_| server.get("app.t/1"))).await;
+    assert!(replies.iter().all(|reply| reply.json()["at"] == "2020-01-01T00:00:00+00:00"));
+    assert_eq!(db.row_queries().await, 1);
+    let batch = server.post("app.t/get", json!({"keys": [1, 2, 3, 70_000]})).await.json();
+    assert_eq!(
+        json!([batch["results"][2]["value"]["id"], batch["results"][3]["status"]]),
+        json!([3, 404])
+    );
+    assert_eq!(db.row_queries().await, 2);
+
+    let digits = "123456789012345678901234567890.1234567890";
+    let stored = server
+        .put("app.t/60", &format!(r#"{{"n": {digits}, "j": {{"k": [1]}}, "a": [1, 2]}}"#))
+        .await;
+    assert_eq!(
+        stored.text,
+        format!(r#"{{"id":60,"n":{digits},"at":null,"j":{{"k": [1]}},"a":[1,2]}}"#)
+    );
+    assert_eq!(server.put("app.t/60", r#"{"n": "many"}"#).await.problem(), "400 bad_value");
+
+    assert_eq!(server.get("mixed/ANN,ab%20,2024-02-29,xy").await.status, 200);
+    assert_eq!(server.get("mixed/ann,ab,2024-02-29,xy").await.source(), "local");
+    assert_eq!(server.get("mixed/ann,ab,2024-02-29,xyz").await.status, 404);
+    assert_eq!(server.get("mixed/ann,ab,2023-02-29,xy").await.problem(), "400 bad_key");
+    assert_eq!(server.put("mixed/ann,ab,2024-02-29,xyz", "{}").await.problem(), "400 bad_value");
+}
+
+#[tokio::test]
+async fn a_timed_out_query_is_cancelled_on_the_server() {
+    let db = Postgres::start().await;
+    db.run("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)").await;
+    // The query turns its own statement timeout off, so that only a cancel request can end it.
+    let load = "SELECT set_config('statement_timeout', '0', false), pg_sleep($1::int)";
+    let server = Server::with_config(&format!(
+        "origins.db = {{ url = {:?}, timeout = '1s', concurrency = 1, wait = '100ms' }}
+         caches.t.table = 't'\ncaches.slow.load = {load:?}",
+        db.url()
+    ))
+    .await;
+    server.filter("t").await;
+    assert_eq!(server.get("slow/0").await.status, 200);
+    let sleeping = format!("{OURS} AND wait_event = 'PgSleep'");
+    let (slow, refused) = tokio::join!(server.get("slow/600"), async {
+        eventually("the query runs", async || db.number(&sleeping).await == 1).await;
+        server.get("t/1").await
+    });
+    assert_eq!(slow.problem(), "504 origin_timeout");
+    assert_eq!((&*refused.problem(), refused.header("retry-after")), ("503 overloaded", "1"));
+    eventually("the query is cancelled", async || db.number(&sleeping).await == 0).await;
+    assert_eq!(server.get("t/1").await.status, 200);
+}
+
+#[tokio::test]
+async fn tls_is_checked_as_sslmode_says_and_no_password_is_shown() {
+    let (ours, other) = (Certificates::generate(), Certificates::generate());
+    let db = Postgres::start_with_tls(&ours).await;
+    db.run("CREATE USER app PASSWORD 'p@ss'; CREATE TABLE t (id int PRIMARY KEY)").await;
+    let url = |host: &str, query: &str| {
+        format!("postgres://app:p%40ss@{host}:{}/postgres?{query}", db.port)
+    };
+    let trusting = |mode, ca: &Certificates| {
+        format!("sslmode={mode}&sslrootcert={}", ca.authority().display())
+    };
+    for (url, fault) in [
+        (url("127.0.0.1", ""), None),
+        (url("127.0.0.1", "sslmode=require"), None),
+        (url("127.0.0.1", &trusting("verify-ca", &ours)), None),
+        (url("localhost", &trusting("verify-full", &ours)), None),
+        (url("127.0.0.1", &trusting("verify-full", &ours)), Some("sslrootcert")),
+        (url("localhost", &trusting("verify-ca", &other)), Some("sslrootcert")),
+        (url("localhost", "sslmode=disable"), Some("sslmode")),
+        (url("localhost", "").replace("%40ss", "%40sss"), Some("password")),
+        (url("localhost", "").replace("/postgres?", "/shop?"), Some("database's name")),
+    ] {
+        let Ran { ok, out, err } = run(seawall(&["init", "--db", &url])).await;
+        assert_eq!(ok, fault.is_none(), "{url}: {err}");
+        assert!(
+            fault.map_or(out.contains("app:${DB_PASSWORD}@"), |fault| err.contains(fault)),
+            "{out}{err}"
+        );
+        assert!(!(out + &err).contains("%40ss"));
+    }
+    let denied = run(seawall(&["serve", "--db", &url("localhost", ""), "--table", "t"])).await;
+    assert!(denied.err.contains("GRANT SELECT"), "{}", denied.err);
+}
