@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use seawall::{Budget, Cache, CacheBuilder, FilterOptions};
+use seawall::{Budget, Cache, CacheBuilder, FilterOptions, Store};
 
-use crate::config::{CacheConfig, Config, Consistency, FilterConfig, OriginConfig};
+use crate::config::{CacheConfig, Config, Consistency, FilterConfig, OriginConfig, StoreConfig};
 use crate::key::KeySpec;
 use crate::origin::{Connection, Rows};
 use crate::row::Row;
 use crate::suggest::nearest;
+
+/// The version of a [`Row`] as the store holds it.
+const ROW_FORMAT: u32 = 1;
 
 /// A cache, with what the listeners must know of it.
 pub(crate) struct Served {
@@ -23,6 +26,8 @@ pub(crate) struct Served {
 
 pub(crate) struct Node {
     pub(crate) caches: BTreeMap<String, Served>,
+    /// `None` is the embedded store.
+    pub(crate) store: Option<Store>,
 }
 
 /// Whether to run the caches, or only to see that they would.
@@ -50,22 +55,35 @@ impl Node {
         if config.caches.is_empty() {
             faults.push(anyhow!("the config has no [caches.NAME]; `seawall init` writes one"));
         }
+        let store = open_store(config.store.as_ref()).await;
+        let store = store.map_err(|fault| faults.push(fault)).ok().flatten();
         for (name, origin) in &config.origins {
             let opened = connect(name, origin, config).await.context(format!("origin {name:?}"));
             origins.insert(name, opened.map_err(|fault| faults.push(fault)).ok());
         }
         for (name, cache) in &config.caches {
-            match serve(name, cache, &origins, purpose).await.context(format!("cache {name:?}")) {
+            let served = serve(name, cache, &origins, store.as_ref(), purpose).await;
+            match served.context(format!("cache {name:?}")) {
                 Ok(served) => caches.extend(served.map(|served| (name.clone(), served))),
                 Err(fault) => faults.push(fault),
             }
         }
-        (Self { caches }, faults)
+        (Self { caches, store }, faults)
     }
 
     pub(crate) async fn shutdown(&self) {
         futures_util::future::join_all(self.caches.values().map(|s| s.cache.shutdown())).await;
     }
+}
+
+async fn open_store(config: Option<&StoreConfig>) -> Result<Option<Store>> {
+    let Some(config) = config else { return Ok(None) };
+    let mut store = Store::builder(&config.url);
+    set!(store from config: timeout => humantime_serde::Serde::into_inner);
+    if let Some(prefix) = &config.prefix {
+        store = store.prefix(prefix);
+    }
+    Ok(Some(store.connect().await?))
 }
 
 async fn connect(name: &str, origin: &OriginConfig, all: &Config) -> Result<(Connection, Budget)> {
@@ -81,6 +99,7 @@ async fn serve(
     name: &str,
     config: &CacheConfig,
     origins: &Origins<'_>,
+    store: Option<&Store>,
     purpose: Purpose,
 ) -> Result<Option<Served>> {
     let origin = match (config.origin.as_deref(), origins.first_key_value()) {
@@ -91,11 +110,16 @@ async fn serve(
         (None, _) => bail!("set `origin` to the name of an [origins.NAME] section"),
     };
     let Some((connection, budget)) = origin else { return Ok(None) };
-    let Rows { builder, key, source, listable } = connection.rows(name, config).await?;
+    let Rows { mut builder, key, source, listable } = connection.rows(name, config).await?;
     ensure!(
         listable || !(config.filter.trust || config.filter.enabled == Some(true)),
         "a filter needs a list of the keys; set `keys` (or `keys_path` for HTTP)"
     );
+    if let Some(store) = store {
+        let query = (&source, config.load.as_deref().map(str::trim), &config.key);
+        let identity = (ROW_FORMAT, connection.database(), query, key.to_string());
+        builder = builder.store(store.clone()).identity(serde_json::to_string(&identity)?);
+    }
     let filtered = listable && config.filter.enabled != Some(false);
     let filter = filter(&config.filter).enabled(filtered && purpose == Purpose::Serve);
     let cache = tune(builder, config).filter(filter).budget(budget.clone()).build().await?;

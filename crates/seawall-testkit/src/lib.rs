@@ -4,16 +4,25 @@
 //! Everything here panics on failure, and stops what it started when it is dropped.
 
 mod certificates;
+mod cluster;
 mod postgres;
 mod process;
+mod redis;
+mod relay;
+mod sentinel;
 mod table;
 
 use std::time::Duration;
 
 pub use certificates::Certificates;
+pub use cluster::Cluster;
 pub use postgres::Postgres;
 pub use process::{Process, free_port};
+pub use relay::Relay;
+pub use sentinel::Sentinel;
 pub use table::{Hold, Table};
+
+pub use self::redis::{Redis, RedisOptions};
 
 /// Waits up to a minute for `check` to hold.
 pub async fn eventually(what: &str, mut check: impl AsyncFnMut() -> bool) {

@@ -17,11 +17,25 @@ pub struct CacheBuilder<K, V> {
     settings: Settings,
     choose_ttl: Option<ChooseTtl<K, V>>,
     budget: Option<Budget>,
+    #[cfg(feature = "redis")]
+    store: Option<crate::Store>,
+    #[cfg(feature = "redis")]
+    identity: String,
 }
 
 impl<K: Key, V: Value> CacheBuilder<K, V> {
     pub(crate) fn new(name: String, origin: Box<dyn AnyOrigin<K, V>>) -> Self {
-        Self { name, origin, settings: Settings::default(), choose_ttl: None, budget: None }
+        Self {
+            name,
+            origin,
+            settings: Settings::default(),
+            choose_ttl: None,
+            budget: None,
+            #[cfg(feature = "redis")]
+            store: None,
+            #[cfg(feature = "redis")]
+            identity: String::new(),
+        }
     }
 
     /// How long a value is fresh, from 1 ms to 10 years. Default: 10 minutes.
@@ -113,13 +127,35 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         self
     }
 
+    /// Shares this cache with every cache of its name on `store`. Default: the embedded store, for
+    /// a node that runs alone.
+    #[cfg(feature = "redis")]
+    pub fn store(mut self, store: crate::Store) -> Self {
+        self.store = Some(store);
+        self
+    }
+
+    /// Says what the rows are, such as the database's name and the query. A cache whose identity
+    /// or key type differs from that of the first of its name on the [`store`](Self::store) is
+    /// refused, so that the two never exchange rows. Only a hash of it is stored. Default: empty.
+    #[cfg(feature = "redis")]
+    pub fn identity(mut self, identity: impl Into<String>) -> Self {
+        self.identity = identity.into();
+        self
+    }
+
     /// Checks the settings and starts the cache. The filter is built in the background.
     pub async fn build(self) -> Result<Cache<K, V>, Error> {
+        #[cfg(feature = "redis")]
+        if let Some(store) = &self.store {
+            let backend = store.backend(&self.name, &K::kind(), &self.identity);
+            return self.build_on(backend).await;
+        }
         self.build_on(Arc::new(Embedded::alone())).await
     }
 
     pub(crate) async fn build_on(self, store: Arc<dyn Backend>) -> Result<Cache<K, V>, Error> {
-        let Self { name, origin, settings, choose_ttl, budget } = self;
+        let Self { name, origin, settings, choose_ttl, budget, .. } = self;
         check_name("a cache", &name)?;
         let budget = budget.map_or_else(|| Budget::builder(&name).build(), Ok)?;
         let engine = Engine::new(name, settings.checked()?, choose_ttl, origin, budget, store);

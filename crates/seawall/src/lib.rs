@@ -26,6 +26,9 @@
 //!
 //! A closure is enough for reads. Implement [`Origin`] to add batches, write-through and the key
 //! scan that the Bloom filter is built from. Caches run on Tokio, with its timer enabled.
+//!
+//! Several nodes keep the same promises together when their caches are given one `Store`: Redis or
+//! Valkey, behind the default feature `redis`.
 
 mod builder;
 mod cache;
@@ -52,7 +55,9 @@ pub use key::{CaseBlind, Key};
 pub use lookup::{Lookup, Source};
 pub use origin::{KeyScan, Origin, Value, Written};
 pub use settings::{Consistency, FilterOptions};
-pub use stats::{FilterState, FilterStats, Stats};
+pub use stats::{ContactStats, FilterState, FilterStats, Stats};
+#[cfg(feature = "redis")]
+pub use store::{ShardStatus, Store, StoreBuilder, StoreKind, StoreStatus};
 
 /// The longest canonical key, in bytes.
 pub const MAX_KEY_BYTES: usize = 1024;

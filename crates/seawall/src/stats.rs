@@ -42,6 +42,23 @@ pub struct Stats {
     pub local_bytes: u64,
     /// The gate and its filter.
     pub filter: FilterStats,
+    /// How this node stands with the store.
+    pub contact: ContactStats,
+}
+
+/// How one cache on this node stands with the store. A node that runs alone is always in touch.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct ContactStats {
+    /// Whether the feed answers. While it does not, loads take no lease, writes are refused, and
+    /// after `max_lag` local values count as stale.
+    pub in_touch: bool,
+    /// Why the last read of the feed failed, until one succeeds.
+    pub error: Option<String>,
+    /// Invalidated keys that the store has not heard of yet.
+    pub unshared_keys: u64,
+    /// Whether the store has yet to hear of a clear, which stands for any number of keys.
+    pub unshared_clear: bool,
 }
 
 /// The health of a cache's gate.
@@ -116,7 +133,12 @@ impl Counters {
         cell.store(cell.load(Relaxed) + n, Relaxed);
     }
 
-    pub(crate) fn snapshot(&self, (entries, bytes): (u64, u64), filter: FilterStats) -> Stats {
+    pub(crate) fn snapshot(
+        &self,
+        (entries, bytes): (u64, u64),
+        filter: FilterStats,
+        contact: ContactStats,
+    ) -> Stats {
         use Count::*;
         let sum = |count: Count| self.0.iter().map(|row| row.0[count as usize].load(Relaxed)).sum();
         let ends: [u64; 7] = [Local, Store, Loaded, Rejected, Stale, Refused, Failed].map(sum);
@@ -137,6 +159,7 @@ impl Counters {
             local_entries: entries,
             local_bytes: bytes,
             filter,
+            contact,
         }
     }
 }

@@ -10,7 +10,7 @@ use tokio::net::{TcpListener, TcpSocket, lookup_host};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::config::{CacheConfig, Config, FilterConfig, OriginConfig, ServerConfig};
+use crate::config::{CacheConfig, Config, FilterConfig, OriginConfig, ServerConfig, StoreConfig};
 use crate::http::{self, App, Tokens};
 use crate::node::{Node, Purpose};
 
@@ -37,6 +37,9 @@ pub(super) struct Args {
     /// A table to serve, as a cache of the same name
     #[arg(long, value_name = "NAME", num_args = 1.., conflicts_with = "config")]
     table: Vec<String>,
+    /// The Redis or Valkey that nodes share: redis://, redis+cluster:// or redis+sentinel://
+    #[arg(long, value_name = "URL", conflicts_with = "config")]
+    redis: Option<String>,
     /// Let PUT and DELETE write to the tables
     #[arg(long, conflicts_with = "config")]
     writable: bool,
@@ -54,9 +57,10 @@ impl Args {
     pub(super) fn into_config(self) -> Result<Config> {
         let config = match (self.config, self.db) {
             (Some(file), _) => Config::read(&file)?,
-            (None, db) => {
-                of_tables(db.unwrap_or_default(), &self.table, self.writable, self.trust_filter)
-            }
+            (None, db) => Config {
+                store: self.redis.map(|url| StoreConfig { url, ..StoreConfig::default() }),
+                ..of_tables(db.unwrap_or_default(), &self.table, self.writable, self.trust_filter)
+            },
         };
         Ok(self.addresses.apply(config))
     }

@@ -18,6 +18,7 @@ type Span = Option<Serde<Duration>>;
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
     pub(crate) server: ServerConfig,
+    pub(crate) store: Option<StoreConfig>,
     pub(crate) origins: BTreeMap<String, OriginConfig>,
     pub(crate) caches: BTreeMap<String, CacheConfig>,
     /// What a relative SQLite path starts from.
@@ -48,6 +49,14 @@ impl Default for ServerConfig {
             client_timeout: Duration::from_secs(30),
         }
     }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct StoreConfig {
+    pub(crate) url: String,
+    pub(crate) prefix: Option<String>,
+    pub(crate) timeout: Span,
 }
 
 #[derive(Default, Deserialize)]

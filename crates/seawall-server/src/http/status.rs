@@ -6,17 +6,20 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use axum::http::{StatusCode, Uri};
-use seawall::{FilterState, Stats};
+use seawall::{FilterState, Stats, Store, StoreStatus};
 use serde::Serialize;
 
 use super::App;
 use super::access::{MayRead, MayWrite};
 use super::problem::Problem;
+use crate::health::degraded;
 
 #[derive(Serialize)]
 pub(super) struct Status {
     version: &'static str,
     uptime_seconds: u64,
+    degraded: Vec<String>,
+    store: Option<StoreStatus>,
     caches: BTreeMap<String, CacheStatus>,
 }
 
@@ -36,6 +39,8 @@ pub(super) async fn status(_: MayRead, State(app): State<Arc<App>>) -> Json<Stat
     Json(Status {
         version: env!("CARGO_PKG_VERSION"),
         uptime_seconds: app.started.elapsed().as_secs(),
+        degraded: degraded(&app.node),
+        store: app.node.store.as_ref().map(Store::status),
         caches: caches.collect(),
     })
 }

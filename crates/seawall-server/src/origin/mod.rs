@@ -103,6 +103,15 @@ impl Connection {
         }
     }
 
+    /// The name that every node knows the database by, whatever address each reaches it at.
+    pub(crate) fn database(&self) -> String {
+        match self {
+            Self::Sqlite(pool) => pool.path.display().to_string(),
+            Self::Postgres(pool) => pool.database.clone(),
+            Self::Http(service) => service.base.clone(),
+        }
+    }
+
     /// Every table and view.
     pub(crate) async fn tables(&self) -> Result<Vec<Table>> {
         match self {

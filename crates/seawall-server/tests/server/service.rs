@@ -126,8 +126,14 @@ impl State {
                 Body::from_stream(slowly).into_response()
             }
             (Some(status), _) => StatusCode::from_u16(status).unwrap().into_response(),
-            (None, "PUT") => drop(self.items.insert(key.into(), body)).into_response(),
-            (None, "DELETE") => drop(self.items.remove(key)).into_response(),
+            (None, "PUT") => {
+                self.items.insert(key.into(), body);
+                StatusCode::OK.into_response()
+            }
+            (None, "DELETE") => {
+                self.items.remove(key);
+                StatusCode::OK.into_response()
+            }
             (None, _) => match self.items.get(key) {
                 Some(item) => ([("content-type", "text/html")], item.clone()).into_response(),
                 None => StatusCode::GONE.into_response(),

@@ -57,6 +57,12 @@ impl Backlog {
         state.clear.is_some() || state.keys.contains_key(name)
     }
 
+    /// The number of keys that are owed, and whether a clear is.
+    pub(crate) fn size(&self) -> (u64, bool) {
+        let state = self.state.lock();
+        (state.keys.len() as u64, state.clear.is_some())
+    }
+
     /// What is owed now, and the ticket to settle it with.
     pub(crate) fn owed(&self) -> Option<(Owed, u64)> {
         let state = self.state.lock();

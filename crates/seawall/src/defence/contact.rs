@@ -6,6 +6,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::SeqCst};
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::clock::Moment;
@@ -22,6 +23,8 @@ pub(crate) struct Contact {
     ended: Signal<(u64, bool)>,
     waiting: AtomicU64,
     wanted: Notify,
+    /// Why the latest read failed.
+    pub(crate) failure: Mutex<Option<String>>,
 }
 
 /// One read of the feed, to its end.
@@ -42,6 +45,7 @@ impl Contact {
             ended: Signal::default(),
             waiting: AtomicU64::new(0),
             wanted: Notify::new(),
+            failure: Mutex::default(),
         }
     }
 

@@ -35,7 +35,7 @@ use crate::policy::freshness::Life;
 use crate::settings::Settings;
 use crate::stats::Counters;
 use crate::store::Backend;
-use crate::{Budget, Consistency, Error, ErrorKind, Key, Stats, Value};
+use crate::{Budget, Consistency, ContactStats, Error, ErrorKind, Key, Stats, Value};
 
 pub(crate) type ChooseTtl<K, V> = Box<dyn Fn(&K, &V) -> Option<Duration> + Send + Sync>;
 
@@ -99,7 +99,10 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     pub(crate) fn stats(&self) -> Stats {
         let in_touch = self.contact.epoch(self.clock.now()).is_some();
-        self.counters.snapshot(self.local.size(), self.gate.stats(in_touch))
+        let (unshared_keys, unshared_clear) = self.backlog.size();
+        let error = self.contact.failure.lock().clone();
+        let contact = ContactStats { in_touch, error, unshared_keys, unshared_clear };
+        self.counters.snapshot(self.local.size(), self.gate.stats(in_touch), contact)
     }
 
     /// Runs `task` to its end, whatever becomes of the caller.

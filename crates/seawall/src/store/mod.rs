@@ -3,7 +3,11 @@
 //! Every call is atomic on its one key or on the feed, is safe to run twice, and returns within
 //! the store's own deadline. Times are relative, so that nodes' clocks never meet.
 
+#[cfg(test)]
+mod contract;
 mod embedded;
+#[cfg(feature = "redis")]
+mod redis;
 
 use std::time::Duration;
 
@@ -11,6 +15,8 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 pub(crate) use self::embedded::Embedded;
+#[cfg(feature = "redis")]
+pub use self::redis::{ShardStatus, Store, StoreBuilder, StoreKind, StoreStatus};
 use crate::Error;
 use crate::key::Name;
 

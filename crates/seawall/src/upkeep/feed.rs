@@ -72,6 +72,7 @@ impl<K: Key, V: Value> Tail<K, V> {
         let round = self.engine.contact.start_round();
         let (readers, outcome) = (round.readers, self.drain().await);
         let trusted_until = outcome.as_ref().ok().map(|sent| *sent + self.engine.settings.max_lag);
+        *self.engine.contact.failure.lock() = outcome.as_ref().err().map(Error::to_string);
         self.engine.contact.end_round(round, trusted_until);
         outcome.map(|_| readers)
     }

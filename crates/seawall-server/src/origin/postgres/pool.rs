@@ -24,6 +24,7 @@ pub(crate) struct Pool {
     /// For key scans, which outlast the statement timeout and must not hold a query's connection.
     scans: deadpool_postgres::Pool,
     tls: MakeRustlsConnect,
+    pub(crate) database: String,
     /// What the database's `lower` folds.
     pub(super) nocase: KeyType,
 }
@@ -41,6 +42,7 @@ impl Pool {
             queries: connections(&config, &tls, budget.concurrency(), budget.timeout())?,
             scans: connections(&config, &tls, 4, Duration::ZERO)?,
             tls,
+            database: String::new(),
             nocase: KeyType::TextAsciiNocase,
         };
         let place = place(&config);
@@ -49,6 +51,7 @@ impl Pool {
             anyhow!("PostgreSQL at {place} does not answer; check the host and port")
         })?;
         let first = first.map_err(|error| refusal(&place, &error))?;
+        pool.database = first.query_one("SELECT current_database()::text", &[]).await?.get(0);
         // Asked by code point, which a database of any encoding can parse.
         if first.query_one("SELECT lower(chr(201)) = chr(233)", &[]).await?.get(0) {
             pool.nocase = KeyType::TextNocase;

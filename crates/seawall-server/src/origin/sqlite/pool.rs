@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) struct Pool {
-    pub(super) path: PathBuf,
+    pub(crate) path: PathBuf,
     timeout: Duration,
     idle: Mutex<Vec<Connection>>,
     /// Held until a query has really stopped, which may be after its permit was given back.

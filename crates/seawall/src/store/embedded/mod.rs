@@ -31,6 +31,11 @@ impl Embedded {
         Self { shared: false, keys: Mutex::default(), feed: Feed::new() }
     }
 
+    #[cfg(test)]
+    pub(crate) fn shared() -> Self {
+        Self { shared: true, ..Self::alone() }
+    }
+
     /// Runs one atomic step on a key, and forgets a key that is left with nothing.
     fn step<R>(&self, slot: &Slot, step: impl FnOnce(&mut KeyState, Instant) -> R) -> R {
         let now = Instant::now();

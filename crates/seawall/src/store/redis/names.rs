@@ -1,0 +1,28 @@
+//! The names of one cache's keys in Redis.
+//!
+//! Each is `prefix:cache:{tag}:` and then what it is. Neither a prefix nor a cache's name can hold
+//! a brace, so ours is the first tag, and a user's key after it is only text.
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+pub(super) struct Names {
+    stem: String,
+    seed: u64,
+    pub(super) meta: String,
+    pub(super) feed: String,
+    pub(super) open: String,
+}
+
+impl Names {
+    pub(super) fn new(prefix: &str, cache: &str) -> Self {
+        let stem = format!("{prefix}:{cache}");
+        let [meta, feed, open] =
+            ["meta", "feed", "open"].map(|it| format!("{stem}:{{{cache}}}:{it}"));
+        Self { seed: xxh3_64(cache.as_bytes()), stem, meta, feed, open }
+    }
+
+    pub(super) fn key(&self, name: &str) -> String {
+        let tag = xxh3_64_with_seed(name.as_bytes(), self.seed) >> 40;
+        format!("{}:{{{tag:06x}}}:k:{name}", self.stem)
+    }
+}
