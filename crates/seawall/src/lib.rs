@@ -43,6 +43,8 @@ mod origin;
 mod policy;
 mod settings;
 mod signal;
+#[cfg(test)]
+mod simulation;
 mod stats;
 mod store;
 mod upkeep;

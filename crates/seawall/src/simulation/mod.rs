@@ -1,0 +1,1 @@
+//! A fleet of real caches on paused time, under faults drawn from a seed.
