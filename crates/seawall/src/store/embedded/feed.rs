@@ -82,6 +82,11 @@ impl Feed {
         }
     }
 
+    #[cfg(test)]
+    pub(super) fn forget_open_writes(&self) {
+        self.open.lock().clear();
+    }
+
     pub(super) fn open_writes(&self) -> Vec<Name> {
         let now = Instant::now();
         let open = self.open.lock();

@@ -6,6 +6,8 @@
 
 mod feed;
 mod key_state;
+#[cfg(test)]
+mod mishaps;
 
 use std::collections::HashMap;
 use std::time::Duration;

@@ -1,0 +1,148 @@
+//! What one seed varies. Each fault is off in many seeds, so that the others are seen alone too.
+
+use std::time::Duration;
+
+use crate::{Budget, CacheBuilder, Consistency, FilterOptions};
+
+/// Keys run from 0 to this. The last two are never changed: one has a row and one has none.
+pub(super) const KEYS: u64 = 8;
+
+/// The longest that a healthy link takes, each way.
+pub(super) const LATENCY: u64 = 2;
+
+/// All times are in milliseconds.
+#[derive(Debug, Clone)]
+pub(super) struct Scenario {
+    pub(super) nodes: usize,
+    pub(super) steps: u64,
+    /// The longest pause between two steps of the workload.
+    pub(super) pace: u64,
+    /// How many keys are changed. They take turns, so that what a race leaves behind in one is not
+    /// mended by the next write.
+    pub(super) busy_keys: u64,
+    pub(super) change_share: f64,
+
+    pub(super) consistency: Consistency,
+    pub(super) max_lag: u64,
+    pub(super) lease: u64,
+    pub(super) ttl: u64,
+    pub(super) absent_ttl: u64,
+    pub(super) stale_while_revalidate: u64,
+    pub(super) stale_if_error: u64,
+    pub(super) local_memory: u64,
+    pub(super) filter: bool,
+    pub(super) trust: bool,
+    pub(super) verify_rate: f64,
+
+    pub(super) concurrency: u32,
+    pub(super) timeout: u64,
+    pub(super) wait: u64,
+    pub(super) max_batch: usize,
+    pub(super) store_timeout: u64,
+    /// Whether a node hears of events at once, or only at its heartbeat.
+    pub(super) feed_rings: bool,
+
+    /// The odds for each call to the store.
+    pub(super) link_faults: f64,
+    /// The odds for each call to the origin.
+    pub(super) origin_faults: f64,
+    /// The odds that a node dies as its write commits.
+    pub(super) writer_crashes: f64,
+    /// The odds for each step of the workload.
+    pub(super) crashes: f64,
+    pub(super) partitions: f64,
+    pub(super) evictions: f64,
+    pub(super) gaps: f64,
+    pub(super) clears: f64,
+}
+
+const HOUR: u64 = 3_600_000;
+
+impl Scenario {
+    pub(super) fn draw() -> Self {
+        let stormy = chance(0.8);
+        let odds = |most: f64| if stormy && chance(0.5) { most * fastrand::f64() } else { 0.0 };
+        Self {
+            nodes: fastrand::usize(3..=5),
+            steps: fastrand::u64(30..70),
+            pace: pick([6, 20, 40]),
+            busy_keys: pick([1, 3, KEYS - 2, KEYS - 2]),
+            change_share: pick([0.08, 0.2, 0.4]),
+            consistency: pick([Consistency::Local, Consistency::Safe, Consistency::Strict]),
+            max_lag: pick([80, 200, 400]),
+            lease: pick([45, 150]),
+            ttl: pick([150, HOUR, HOUR]),
+            absent_ttl: pick([100, HOUR, HOUR]),
+            stale_while_revalidate: pick([0, 100, HOUR]),
+            stale_if_error: pick([0, HOUR]),
+            local_memory: pick([0, 400, 1 << 16, 1 << 16]),
+            filter: chance(0.8),
+            trust: chance(0.7),
+            verify_rate: pick([0.0, 10.0]),
+            concurrency: pick([1, 4, 32]),
+            timeout: pick([60, 150]),
+            wait: pick([10, 60]),
+            max_batch: pick([1, 4]),
+            store_timeout: pick([30, 150]),
+            feed_rings: chance(0.6),
+            link_faults: odds(0.4),
+            origin_faults: odds(0.3),
+            writer_crashes: odds(0.5),
+            crashes: odds(0.04),
+            partitions: odds(0.1),
+            evictions: odds(0.2),
+            gaps: odds(0.05),
+            clears: odds(0.3),
+        }
+    }
+
+    pub(super) fn configure(&self, cache: CacheBuilder<u64, u64>) -> CacheBuilder<u64, u64> {
+        let filter = FilterOptions::default().enabled(self.filter).trust(self.trust);
+        let budget = Budget::builder("rows").concurrency(self.concurrency);
+        cache
+            .consistency(self.consistency)
+            .max_lag(ms(self.max_lag))
+            .lease(ms(self.lease))
+            .ttl(ms(self.ttl))
+            .absent_ttl(ms(self.absent_ttl))
+            .stale_while_revalidate(ms(self.stale_while_revalidate))
+            .stale_if_error(ms(self.stale_if_error))
+            .local_memory(self.local_memory)
+            .filter(filter.capacity(64).verify_rate(self.verify_rate))
+            .budget(budget.timeout(ms(self.timeout)).wait(ms(self.wait)).build().unwrap())
+    }
+
+    pub(super) fn write_deadline(&self) -> u64 {
+        self.wait + 2 * self.timeout
+    }
+
+    /// From a lease being asked for to the answer to its fill.
+    pub(super) fn longest_load(&self) -> u64 {
+        self.wait + self.timeout + 2 * self.store_timeout
+    }
+
+    /// How long a healthy node takes to share what it owes: a pause and a few round trips.
+    pub(super) fn replay_time(&self) -> u64 {
+        self.max_lag / 4 + 20 + 24 * LATENCY
+    }
+}
+
+pub(super) fn chance(odds: f64) -> bool {
+    fastrand::f64() < odds
+}
+
+pub(super) fn pick<T: Copy, const N: usize>(choices: [T; N]) -> T {
+    choices[fastrand::usize(..N)]
+}
+
+pub(super) fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+/// Even a pause of nothing lets other tasks run.
+pub(super) async fn pause(millis: u64) {
+    match millis {
+        0 => tokio::task::yield_now().await,
+        _ => tokio::time::sleep(ms(millis)).await,
+    }
+}
