@@ -1,14 +1,19 @@
-//! The `seawall` binary: caches in front of a database, reached over HTTP.
+//! The `seawall` binary: caches in front of a database, reached over HTTP or the Redis protocol.
 
+mod app;
 mod cli;
 mod config;
 mod health;
 mod http;
 mod key;
+mod listen;
 mod node;
 mod origin;
+mod resp;
 mod row;
 mod suggest;
+mod tls;
+mod tokens;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-const JSON: &str = "application/json";
+pub(crate) const JSON: &str = "application/json";
 
 /// The body and, unless the server made the JSON itself, its content type. This is a stored
 /// format: nodes exchange it through Redis.

@@ -64,6 +64,17 @@ impl<K: Key, V: Value> Cache<K, V> {
         }
     }
 
+    /// As [`lookup`](Self::lookup), if this node's memory can answer at once. `None` says nothing
+    /// of the row, and counts as no read. It neither waits nor allocates.
+    #[inline]
+    pub fn lookup_local<Q>(&self, key: &Q) -> Option<Lookup<V>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        self.engine.hit(key)
+    }
+
     async fn miss(&self, key: K) -> Result<Lookup<V>, Error> {
         self.engine.read(&[Named::new(key)?]).await.swap_remove(0)
     }
@@ -79,6 +90,12 @@ impl<K: Key, V: Value> Cache<K, V> {
     /// for a batch that is too large or holds a bad key.
     pub async fn lookup_many(&self, keys: &[K]) -> Result<Vec<Result<Lookup<V>, Error>>, Error> {
         Ok(self.engine.read(&named(keys)?).await)
+    }
+
+    /// Asks the gate about each key, and loads nothing. The answer is true unless the gate would
+    /// reject the key, so it is always true while there is no filter or the gate is open.
+    pub async fn may_exist(&self, keys: &[K]) -> Result<Vec<bool>, Error> {
+        Ok(self.engine.may_exist(&named(keys)?).await)
     }
 
     /// Writes a row through [`Origin::put`], and returns it as the origin stored it.

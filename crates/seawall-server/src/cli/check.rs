@@ -4,17 +4,15 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
+use super::listeners::Listeners;
 use crate::config::Config;
 use crate::health::degraded;
-use crate::http::Tokens;
 use crate::node::{Node, Purpose};
 
 pub(super) async fn run(file: &Path) -> Result<()> {
     let config = Config::read(file)?;
-    let listening =
-        async { super::serve::address(&config.server, &Tokens::of(&config.server)?).await };
     let (node, mut faults) = Node::open(&config, Purpose::Check).await;
-    faults.extend(listening.await.err());
+    faults.extend(Listeners::of(&config).await.err());
     faults.extend(degraded(&node).into_iter().map(anyhow::Error::msg));
     for (name, served) in &node.caches {
         println!("ok: cache {name}: {}", served.summary);

@@ -1,8 +1,11 @@
 //! `seawall demo`.
 
+use std::net::SocketAddr;
+
 use anyhow::Result;
 
-use super::serve::{self, Addresses};
+use super::listeners::Addresses;
+use super::serve;
 
 pub(super) fn run(addresses: Addresses) -> Result<()> {
     let folder = tempfile::Builder::new().prefix("seawall-demo-").tempdir()?;
@@ -10,7 +13,8 @@ pub(super) fn run(addresses: Addresses) -> Result<()> {
     rusqlite::Connection::open(&shop)?.execute_batch(include_str!("demo.sql"))?;
     let tables = ["products", "categories"].map(String::from);
     let config = serve::of_tables(format!("sqlite:{}", shop.display()), &tables, true, true);
-    serve::run(addresses.apply(config), |address| {
+    serve::run(addresses.apply(config), |address, resp| {
+        let redis = redis_commands(resp);
         let products = format!("http://{address}/v1/caches/products");
         println!(
             r#"
@@ -31,8 +35,25 @@ A shop of 10,000 products is being served. In another terminal, try these, and w
   See how many reads became queries:
     curl http://{address}/v1/status
 
+{redis}
+
 Ctrl-C stops the demo and removes the shop.
 "#
         );
     })
+}
+
+fn redis_commands(address: Option<SocketAddr>) -> String {
+    let Some(address) = address else {
+        return "  To try a Redis client too, start the demo with --resp 127.0.0.1:7479".into();
+    };
+    let cli = format!("redis-cli -h {} -p {}", address.ip(), address.port());
+    format!(
+        r#"  Do the same with a Redis client. DEL only invalidates, so the last GET finds the row:
+    {cli} GET products:42
+    {cli} MGET products:1 products:99999 categories:2
+    {cli} SEAWALL.PUT products:42 '{{"price": 8.5}}'
+    {cli} DEL products:42
+    {cli} GET products:42"#
+    )
 }

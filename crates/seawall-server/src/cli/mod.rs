@@ -3,6 +3,7 @@
 mod check;
 mod demo;
 mod init;
+mod listeners;
 mod replay;
 mod serve;
 
@@ -24,7 +25,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Serve a generated shop, with commands to try
-    Demo(serve::Addresses),
+    Demo(listeners::Addresses),
     /// Serve tables of a database, or the caches of a config file
     Serve(serve::Args),
     /// Print a commented config for a database
@@ -46,7 +47,7 @@ enum Command {
 pub(crate) fn run() -> Result<()> {
     match Cli::parse().command {
         Command::Demo(addresses) => demo::run(addresses),
-        Command::Serve(args) => serve::run(args.into_config()?, |_| ()),
+        Command::Serve(args) => serve::run(args.into_config()?, |_, _| ()),
         Command::Init { db } => block_on(None, init::run(db)),
         Command::Check { config } => block_on(None, check::run(&config)),
         Command::Replay(args) => block_on(None, replay::run(args)),

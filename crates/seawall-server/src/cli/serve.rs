@@ -3,30 +3,22 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
-use tokio::net::{TcpListener, TcpSocket, lookup_host};
-use tokio::signal::unix::{SignalKind, signal};
+use anyhow::Result;
+use futures_util::future::{OptionFuture, join};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
-use crate::config::{CacheConfig, Config, FilterConfig, OriginConfig, ServerConfig, StoreConfig};
-use crate::http::{self, App, Tokens};
+use super::listeners::{Addresses, Listeners, TlsFiles, bind};
+use crate::app::App;
+use crate::config::{CacheConfig, Config, FilterConfig, OriginConfig, StoreConfig};
+use crate::http::Http;
+use crate::listen;
 use crate::node::{Node, Purpose};
-
-#[derive(clap::Args)]
-pub(super) struct Addresses {
-    /// Where to listen for HTTP [default: 127.0.0.1:7480]
-    #[arg(long, value_name = "ADDR")]
-    http: Option<String>,
-}
-
-impl Addresses {
-    pub(super) fn apply(self, mut config: Config) -> Config {
-        config.server.http = self.http.unwrap_or(config.server.http);
-        config
-    }
-}
+use crate::resp::Resp;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("source").required(true).args(["db", "config"]))]
@@ -51,6 +43,8 @@ pub(super) struct Args {
     config: Option<PathBuf>,
     #[command(flatten)]
     addresses: Addresses,
+    #[command(flatten)]
+    tls: TlsFiles,
 }
 
 impl Args {
@@ -62,7 +56,7 @@ impl Args {
                 ..of_tables(db.unwrap_or_default(), &self.table, self.writable, self.trust_filter)
             },
         };
-        Ok(self.addresses.apply(config))
+        self.tls.apply(self.addresses.apply(config))
     }
 }
 
@@ -85,34 +79,17 @@ pub(super) fn cache_name(table: &str) -> String {
     table.replace(|c: char| !c.is_alphanumeric() && !"_-. $".contains(c), "_")
 }
 
-/// The address to listen on, once the server's settings have been found to be safe.
-pub(super) async fn address(server: &ServerConfig, tokens: &Tokens) -> Result<SocketAddr> {
-    let timeouts = Duration::from_millis(1)..=Duration::from_secs(86_400);
-    ensure!(
-        timeouts.contains(&server.client_timeout),
-        "client_timeout must be between 1ms and 24h"
-    );
-    let resolved = lookup_host(&server.http).await.ok().and_then(|all| all.min());
-    let address = resolved.with_context(|| {
-        format!("{:?} is not an address to listen on; write it as 127.0.0.1:7480", server.http)
-    })?;
-    ensure!(
-        address.ip().is_loopback() || tokens.any(),
-        "listening on {address} needs a token; set SEAWALL_READ_TOKEN or SEAWALL_ADMIN_TOKEN"
-    );
-    Ok(address)
-}
-
-/// Serves until SIGTERM or Ctrl-C. `ready` is told the address once requests are taken.
-pub(super) fn run(config: Config, ready: impl FnOnce(SocketAddr)) -> Result<()> {
+/// Serves until SIGTERM or Ctrl-C. `ready` is told the addresses once requests are taken.
+pub(super) fn run(
+    config: Config,
+    ready: impl FnOnce(SocketAddr, Option<SocketAddr>),
+) -> Result<()> {
     super::block_on(config.server.threads, async {
-        let tokens = Tokens::of(&config.server)?;
-        let address = address(&config.server, &tokens).await?;
+        let Listeners { http, resp, tokens, tls } = Listeners::of(&config).await?;
         let (node, faults) = Node::open(&config, Purpose::Serve).await;
         faults.into_iter().try_for_each(Err)?;
-        let listener = listen(address).with_context(|| {
-            format!("cannot listen on {address}; choose another address with --http")
-        })?;
+        let http = bind(http, "--http")?;
+        let resp = resp.map(|address| bind(address, "--resp")).transpose()?;
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         for (name, served) in &node.caches {
@@ -121,14 +98,26 @@ pub(super) fn run(config: Config, ready: impl FnOnce(SocketAddr)) -> Result<()> 
         let app = Arc::new(App {
             node,
             tokens,
+            tls,
+            connections: TaskTracker::new(),
             max_connections: connection_limit(config.server.max_connections.get()),
             client_timeout: config.server.client_timeout,
             started: Instant::now(),
             draining: CancellationToken::new(),
         });
-        tracing::info!("listening on http://{}", listener.local_addr()?);
-        ready(listener.local_addr()?);
-        let serving = tokio::spawn(http::serve(listener, app.clone()));
+        let secure = if app.tls.is_some() { "s" } else { "" };
+        if app.tls.is_some() {
+            tokio::spawn(reload_on(signal(SignalKind::hangup())?, app.clone()));
+        }
+        let resp_address = resp.as_ref().map(TcpListener::local_addr).transpose()?;
+        if let Some(address) = resp_address {
+            tracing::info!("taking Redis clients at redis{secure}://{address}");
+        }
+        tracing::info!("listening on http{secure}://{}", http.local_addr()?);
+        ready(http.local_addr()?, resp_address);
+        let http = listen::serve(http, Http::new(app.clone()), app.clone());
+        let resp = resp.map(|resp| listen::serve(resp, Resp::new(app.clone()), app.clone()));
+        let serving = tokio::spawn(join(http, OptionFuture::from(resp)));
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
@@ -141,12 +130,10 @@ pub(super) fn run(config: Config, ready: impl FnOnce(SocketAddr)) -> Result<()> 
     })
 }
 
-/// With a deep backlog, so that a fleet of clients reconnecting at once is not made to retry.
-fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    socket.listen(4096)
+async fn reload_on(mut hangup: Signal, app: Arc<App>) {
+    while let (Some(()), Some(tls)) = (hangup.recv().await, &app.tls) {
+        tls.reload();
+    }
 }
 
 /// Clients must never use up the file handles that origins and the store need.

@@ -21,7 +21,7 @@ pub(crate) struct Config {
     pub(crate) store: Option<StoreConfig>,
     pub(crate) origins: BTreeMap<String, OriginConfig>,
     pub(crate) caches: BTreeMap<String, CacheConfig>,
-    /// What a relative SQLite path starts from.
+    /// What a relative path starts from.
     #[serde(skip)]
     pub(crate) folder: PathBuf,
 }
@@ -30,6 +30,9 @@ pub(crate) struct Config {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct ServerConfig {
     pub(crate) http: String,
+    pub(crate) resp: Option<String>,
+    pub(crate) tls_cert: Option<PathBuf>,
+    pub(crate) tls_key: Option<PathBuf>,
     pub(crate) threads: Option<std::num::NonZeroU8>,
     pub(crate) read_token: Option<String>,
     pub(crate) admin_token: Option<String>,
@@ -42,6 +45,9 @@ impl Default for ServerConfig {
     fn default() -> Self {
         Self {
             http: "127.0.0.1:7480".into(),
+            resp: None,
+            tls_cert: None,
+            tls_key: None,
             threads: None,
             read_token: None,
             admin_token: None,

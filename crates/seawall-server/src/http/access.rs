@@ -7,47 +7,17 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
 use axum::extract::FromRequestParts;
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode};
-use subtle::ConstantTimeEq;
 
 use super::App;
 use super::problem::Problem;
-use crate::config::ServerConfig;
-
-pub(crate) struct Tokens {
-    read: Option<String>,
-    admin: Option<String>,
-}
+use crate::tokens::{Role, Tokens};
 
 impl Tokens {
-    /// The config's tokens, or else the environment's.
-    pub(crate) fn of(config: &ServerConfig) -> Result<Self> {
-        let token = |field, stated: &Option<String>, variable| {
-            let token = stated.clone().or_else(|| std::env::var(variable).ok());
-            let token = token.map(|token| token.trim().to_owned());
-            let sendable =
-                |token: &String| !token.is_empty() && token.bytes().all(|b| b.is_ascii_graphic());
-            ensure!(
-                token.as_ref().is_none_or(sendable),
-                "{field} ({variable}) must be ASCII with no spaces, and not empty"
-            );
-            Ok(token)
-        };
-        Ok(Self {
-            read: token("read_token", &config.read_token, "SEAWALL_READ_TOKEN")?,
-            admin: token("admin_token", &config.admin_token, "SEAWALL_ADMIN_TOKEN")?,
-        })
-    }
-
-    pub(crate) fn any(&self) -> bool {
-        self.read.is_some() || self.admin.is_some()
-    }
-
     /// Whether the request may do everything, or only read.
     fn is_admin(&self, headers: &HeaderMap) -> Result<bool, Problem> {
         if !self.any() {
@@ -59,25 +29,20 @@ impl Tokens {
         let given =
             headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let is = |token: &Option<String>| {
-            let both = token.as_ref().zip(given);
-            both.is_some_and(|(token, (_, given))| {
-                token.as_bytes().ct_eq(given.trim().as_bytes()).into()
-            })
-        };
-        match (is(&self.admin), is(&self.read)) {
-            (false, false) => {
-                let detail = "send a valid token, as Authorization: Bearer TOKEN";
-                Err(Problem::new(StatusCode::UNAUTHORIZED, "unauthorized", detail))
-            }
-            (admin, _) => Ok(admin),
-        }
+        let role = given.and_then(|(_, token)| self.role(token.trim().as_bytes()));
+        role.map(|role| role == Role::Admin).ok_or_else(|| {
+            let detail = "send a valid token, as Authorization: Bearer TOKEN";
+            Problem::new(StatusCode::UNAUTHORIZED, "unauthorized", detail)
+        })
     }
 }
 
 fn is_local_program(headers: &HeaderMap) -> bool {
     let host = headers.get(HOST).map(|host| host.as_bytes());
-    let own_page = |origin: &[u8]| host.is_some() && origin.strip_prefix(b"http://") == host;
+    let own_page = |origin: &[u8]| {
+        host.is_some()
+            && origin.strip_prefix(b"http://").or(origin.strip_prefix(b"https://")) == host
+    };
     host.is_none_or(names_loopback)
         && headers.get(ORIGIN).is_none_or(|origin| own_page(origin.as_bytes()))
         && headers.get("sec-fetch-site").is_none_or(|site| site == "same-origin" || site == "none")

@@ -16,14 +16,12 @@ use serde_json::value::RawValue;
 use super::App;
 use super::access::{MayRead, MayWrite};
 use super::problem::Problem;
+use crate::app::MAX_REPLY;
 use crate::key::KeySpec;
 use crate::row::{Row, is_json};
 
 /// Room for a full batch of the longest keys.
 const MAX_BODY: u64 = 16 << 20;
-
-/// The most bytes of values in one reply.
-const MAX_REPLY: usize = 64 << 20;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -2,32 +2,20 @@
 
 mod access;
 mod batch;
+mod connection;
 mod keys;
-mod listen;
 mod problem;
 mod request;
 mod status;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::routing::{get, post};
-use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::access::Tokens;
-pub(crate) use self::listen::serve;
-use crate::node::Node;
-
-pub(crate) struct App {
-    pub(crate) node: Node,
-    pub(crate) tokens: Tokens,
-    pub(crate) max_connections: u32,
-    /// How long a client may take over a request's head, over its body, or to accept a reply.
-    pub(crate) client_timeout: Duration,
-    pub(crate) started: Instant,
-    pub(crate) draining: CancellationToken,
-}
+pub(crate) use self::connection::Http;
+pub(crate) use self::problem::Problem;
+use crate::app::App;
 
 fn router(app: Arc<App>) -> Router {
     let key = get(keys::read).put(keys::put).delete(keys::delete);

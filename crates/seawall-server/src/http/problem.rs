@@ -9,15 +9,15 @@ use seawall::{ErrorKind, WriteOutcome};
 use serde::Serialize;
 
 #[derive(Debug, Serialize)]
-pub(super) struct Problem {
+pub(crate) struct Problem {
     pub(super) status: u16,
     title: &'static str,
-    pub(super) code: &'static str,
-    pub(super) detail: String,
+    pub(crate) code: &'static str,
+    pub(crate) detail: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    outcome: Option<&'static str>,
+    pub(crate) outcome: Option<&'static str>,
     #[serde(skip)]
-    retry_after: Option<Duration>,
+    pub(crate) retry_after: Option<Duration>,
 }
 
 impl Problem {
@@ -28,6 +28,10 @@ impl Problem {
 
     pub(super) fn bad_request(detail: impl ToString) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "bad_request", detail)
+    }
+
+    pub(crate) fn unknown_cache(detail: String) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "unknown_cache", detail)
     }
 
     pub(super) fn too_large(detail: impl ToString) -> Self {

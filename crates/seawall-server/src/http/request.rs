@@ -11,18 +11,13 @@ use percent_encoding::percent_decode_str;
 use super::App;
 use super::problem::Problem;
 use crate::node::Served;
-use crate::suggest::nearest;
 
 impl App {
     /// The cache in `/v1/caches/{cache}/...`.
     pub(super) fn cache(&self, uri: &Uri) -> Result<&Served, Problem> {
         let name = percent_decode_str(uri.path().split('/').nth(3).unwrap_or_default())
             .decode_utf8_lossy();
-        self.node.caches.get(&*name).ok_or_else(|| {
-            let cure = nearest(&name, self.node.caches.keys().map(String::as_str));
-            let detail = format!("there is no cache {name:?}; {cure}");
-            Problem::new(StatusCode::BAD_REQUEST, "unknown_cache", detail)
-        })
+        self.served(&name)
     }
 
     pub(super) async fn body(&self, body: Body, limit: u64) -> Result<Bytes, Problem> {

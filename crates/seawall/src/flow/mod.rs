@@ -12,6 +12,7 @@ mod fetch;
 mod hit;
 mod invalidate;
 mod load;
+mod probe;
 mod read;
 mod write;
 

@@ -1,0 +1,56 @@
+//! One HTTP connection: timeouts for a slow client, and draining.
+
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio_io_timeout::TimeoutStream;
+
+use super::{App, router};
+use crate::listen::{Face, Stream};
+
+/// The most bytes in a request's line and headers.
+const MAX_HEAD: usize = 64 << 10;
+
+const FULL: &str = r#"{"status":503,"title":"Service Unavailable","code":"too_many_connections","detail":"the node is at max_connections"}"#;
+
+pub(crate) struct Http {
+    app: Arc<App>,
+    settings: http1::Builder,
+    service: TowerToHyperService<Router>,
+}
+
+impl Http {
+    pub(crate) fn new(app: Arc<App>) -> Self {
+        let mut settings = http1::Builder::new();
+        settings.timer(TokioTimer::new()).header_read_timeout(app.client_timeout);
+        settings.max_buf_size(MAX_HEAD);
+        Self { settings, service: TowerToHyperService::new(router(app.clone())), app }
+    }
+}
+
+impl Face for Http {
+    fn full(&self) -> String {
+        format!(
+            "HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/problem+json\r\n\
+             retry-after: 1\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{FULL}",
+            FULL.len()
+        )
+    }
+
+    async fn converse(&self, stream: Stream, _peer: SocketAddr) {
+        let mut stream = TimeoutStream::new(stream);
+        stream.set_write_timeout(Some(self.app.client_timeout));
+        let stream = TokioIo::new(Box::pin(stream));
+        let mut connection = pin!(self.settings.serve_connection(stream, self.service.clone()));
+        let draining = self.app.draining.child_token();
+        if draining.run_until_cancelled(connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            let _ = connection.await;
+        }
+    }
+}

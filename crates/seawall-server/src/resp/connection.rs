@@ -1,0 +1,192 @@
+//! One client's connection: a single task that reads, runs commands and writes.
+//!
+//! All the commands of one read are run before anything is written, so a pipeline of hits costs one
+//! read and one write. No clock is read and no timer set unless the client is keeping us waiting.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, BytesMut};
+use tokio::io::AsyncWrite;
+use tokio::time::{Instant, Sleep, sleep_until};
+use tokio_util::io::poll_read_buf;
+
+use super::command::{Command, Effect};
+use super::frame::{Fault, Parser};
+use super::queue::{Answer, Queue};
+use super::reply::Reply;
+use super::session::Session;
+use crate::listen::{Stream, hang_up};
+
+const READ_SIZE: usize = 16 << 10;
+
+/// Some clients send a whole pipeline before they read a reply. While our writes are blocked we
+/// take this much of it, unrun, or each side would wait for the other.
+const READ_AHEAD: usize = 8 << 20;
+
+pub(super) struct Connection<'a> {
+    stream: Stream,
+    session: Session<'a>,
+    parser: Parser,
+    input: BytesMut,
+    /// The commands of an `EXEC`, which come before those in `input`.
+    replay: BytesMut,
+    queue: Queue<'a>,
+    /// No more will be read. The commands that have arrived whole are still answered.
+    closing: bool,
+    /// Every whole command has been started.
+    hungry: bool,
+    /// The client has yet to take what we tried to write.
+    blocked: bool,
+    /// `input` has been large, and is to be given back.
+    swollen: bool,
+    opened: Instant,
+    /// Since when the client has neither completed a command nor taken a byte.
+    stalled: Option<Instant>,
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+impl<'a> Connection<'a> {
+    pub(super) fn new(stream: Stream, session: Session<'a>) -> Self {
+        Self {
+            stream,
+            session,
+            parser: Parser::default(),
+            input: BytesMut::new(),
+            replay: BytesMut::new(),
+            queue: Queue::new(),
+            closing: false,
+            hungry: true,
+            blocked: false,
+            swollen: false,
+            opened: Instant::now(),
+            stalled: None,
+            timer: None,
+        }
+    }
+
+    pub(super) async fn serve(mut self) -> io::Result<()> {
+        let mut draining = pin!(self.session.app.draining.child_token().cancelled_owned());
+        poll_fn(|cx| {
+            self.closing = self.closing || draining.as_mut().poll(cx).is_ready();
+            self.poll_serve(cx)
+        })
+        .await?;
+        hang_up(self.stream).await
+    }
+
+    fn poll_serve(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        loop {
+            let moved = self.start_commands() | self.queue.advance(cx) | self.write(cx)?;
+            if self.closing && self.hungry && !self.blocked && self.queue.is_empty() {
+                return Poll::Ready(Ok(()));
+            }
+            if !(self.read(cx)? | moved) {
+                return self.poll_patience(cx).map(Err);
+            }
+        }
+    }
+
+    /// Starts commands until one must wait. True if any was started.
+    fn start_commands(&mut self) -> bool {
+        let mut started = false;
+        while !self.hungry && self.queue.has_room() {
+            let source = if self.replay.is_empty() { &mut self.input } else { &mut self.replay };
+            match self.parser.parse(source, self.session.max_command()) {
+                Ok(Some(words)) => {
+                    if let Some(name) = words.get(0) {
+                        let command = Command::named(name);
+                        if !self.queue.admits(command.map_or(Effect::None, Command::effect)) {
+                            break;
+                        }
+                        let answer = self.session.run(command, words);
+                        self.queue.push(self.session.protocol, answer);
+                    }
+                    source.advance(self.parser.finish());
+                }
+                Ok(None) => {
+                    self.hungry = true;
+                    break;
+                }
+                Err(fault) => self.refuse(fault),
+            }
+            if let Some(commands) = self.session.released.take() {
+                self.replay = commands;
+            }
+            if self.session.has_quit {
+                (self.closing, self.hungry, self.input) = (true, true, BytesMut::new());
+            }
+            (started, self.stalled) = (true, None);
+        }
+        started
+    }
+
+    #[cold]
+    fn refuse(&mut self, fault: Fault) {
+        if fault != Fault::Http {
+            let reply = Reply::error("ERR", format_args!("Protocol error: {fault}"));
+            self.queue.push(self.session.protocol, Answer::Now(reply));
+        }
+        self.session.has_quit = true;
+    }
+
+    /// True if the client took anything.
+    fn write(&mut self, cx: &mut Context<'_>) -> io::Result<bool> {
+        let mut moved = false;
+        if !self.queue.unsent().is_empty() {
+            self.blocked = true;
+            match Pin::new(&mut self.stream).poll_write(cx, self.queue.unsent())? {
+                Poll::Ready(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Poll::Ready(count) => self.queue.mark_sent(count),
+                Poll::Pending => return Ok(false),
+            }
+            (moved, self.stalled) = (true, None);
+        }
+        if self.blocked {
+            // TLS keeps what the socket would not take.
+            self.blocked = Pin::new(&mut self.stream).poll_flush(cx)?.is_pending();
+        }
+        Ok(moved)
+    }
+
+    /// True if there is anything new, the end included.
+    fn read(&mut self, cx: &mut Context<'_>) -> io::Result<bool> {
+        let ahead = self.blocked && self.input.len() < READ_AHEAD.min(self.session.max_command());
+        if self.closing || !(self.hungry || ahead) {
+            return Ok(false);
+        }
+        if self.swollen && self.input.len() < READ_SIZE {
+            (self.input, self.swollen) = (self.input[..].into(), false);
+        }
+        self.input.reserve(READ_SIZE);
+        let Poll::Ready(count) = poll_read_buf(Pin::new(&mut self.stream), cx, &mut self.input)?
+        else {
+            return Ok(false);
+        };
+        self.swollen |= self.input.len() > 8 * READ_SIZE;
+        (self.closing, self.hungry) = (count == 0, false);
+        Ok(true)
+    }
+
+    /// Ends the connection of a client that is slow to log in, to finish a command or to read.
+    /// One that is merely idle stays, since pools keep connections for hours.
+    fn poll_patience(&mut self, cx: &mut Context<'_>) -> Poll<io::Error> {
+        let since = if self.session.role.is_none() {
+            self.opened
+        } else if self.blocked || (self.hungry && !self.closing && !self.input.is_empty()) {
+            *self.stalled.get_or_insert_with(Instant::now)
+        } else {
+            self.stalled = None;
+            return Poll::Pending;
+        };
+        let deadline = since + self.session.app.client_timeout;
+        let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
+        if timer.deadline() != deadline {
+            timer.as_mut().reset(deadline);
+        }
+        ready!(timer.as_mut().poll(cx));
+        Poll::Ready(io::Error::new(io::ErrorKind::TimedOut, "client_timeout passed"))
+    }
+}

@@ -1,0 +1,159 @@
+//! The commands that read, invalidate and write. A key is `cache:key`.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use seawall::{Error, MAX_BATCH_KEYS};
+
+use super::command::{Effect, Outcome};
+use super::frame::Words;
+use super::queue::Answer;
+use super::reply::{OK, Reply, shown};
+use super::session::Session;
+use crate::app::{App, MAX_REPLY};
+use crate::node::Served;
+use crate::row::{JSON, Row};
+
+/// The keys of a command that belong to one cache, and their places in the command.
+struct Batch<'a> {
+    served: &'a Served,
+    keys: Vec<String>,
+    places: Vec<usize>,
+}
+
+/// A local hit is answered at once, with no allocation.
+pub(super) fn get<'a>(session: &Session<'a>, words: Words<'_>) -> Outcome<Answer<'a>> {
+    let (served, key) = locate(session.app, &words[0])?;
+    if let Some(found) = served.cache.lookup_local(&*key) {
+        return Ok(Answer::Now(found.into_value().into()));
+    }
+    let key = key.into_owned();
+    Ok(Answer::later(Effect::Read, 1, async move { Ok(served.cache.get(&key).await?.into()) }))
+}
+
+pub(super) fn get_many<'a>(session: &Session<'a>, words: Words<'_>) -> Outcome<Answer<'a>> {
+    let batches = batches(session.app, words)?;
+    Ok(Answer::later(Effect::Read, words.len(), async move {
+        let rows = read(batches).await?;
+        if rows.iter().flatten().map(|row| row.body().len()).sum::<usize>() > MAX_REPLY {
+            return Err(too_large("the values come to over 64 MiB; ask for fewer keys"));
+        }
+        Ok(Reply::Array(rows.into_iter().map(Reply::from).collect()))
+    }))
+}
+
+pub(super) fn exists<'a>(session: &Session<'a>, words: Words<'_>) -> Outcome<Answer<'a>> {
+    let batches = batches(session.app, words)?;
+    Ok(Answer::later(Effect::Read, words.len(), async move {
+        Ok(Reply::Integer(read(batches).await?.iter().flatten().count() as i64))
+    }))
+}
+
+/// One key's error fails them all: clients would hand an error inside an array on as a value.
+async fn read(batches: Vec<Batch<'_>>) -> Outcome<Vec<Option<Arc<Row>>>> {
+    let found =
+        join_all(batches.iter().map(|batch| batch.served.cache.get_many(&batch.keys))).await;
+    let mut rows = vec![None; batches.iter().map(|batch| batch.keys.len()).sum()];
+    for (batch, found) in batches.iter().zip(found) {
+        batch.places.iter().zip(found?).for_each(|(place, row)| rows[*place] = row);
+    }
+    Ok(rows)
+}
+
+/// Answers with the number of keys named, since no node knows what the others held.
+pub(super) fn invalidate<'a>(session: &Session<'a>, words: Words<'_>) -> Outcome<Answer<'a>> {
+    let (batches, count) = (batches(session.app, words)?, words.len());
+    Ok(Answer::later(Effect::Invalidate, count, async move {
+        let calls = batches.iter().map(|batch| batch.served.cache.invalidate_many(&batch.keys));
+        join_all(calls).await.into_iter().collect::<Result<(), _>>()?;
+        Ok(Reply::Integer(count as i64))
+    }))
+}
+
+pub(super) fn put<'a>(session: &Session<'a>, words: Words<'_>) -> Outcome<Answer<'a>> {
+    let (served, key) = locate_writable(session.app, &words[0])?;
+    if words[1].len() as u64 > served.max_value {
+        return Err(too_large(&format!("the value is over max_value, {} bytes", served.max_value)));
+    }
+    let row = Row::opaque(&words[1], Some(JSON));
+    Ok(Answer::later(Effect::Write, 1, async move {
+        Ok(Reply::Row(served.cache.put(&key, row).await?))
+    }))
+}
+
+pub(super) fn delete<'a>(session: &Session<'a>, words: Words<'_>) -> Outcome<Answer<'a>> {
+    let (served, key) = locate_writable(session.app, &words[0])?;
+    Ok(Answer::later(Effect::Write, 1, async move {
+        served.cache.delete(&key).await?;
+        Ok(OK)
+    }))
+}
+
+pub(super) fn may_exist<'a>(session: &Session<'a>, words: Words<'_>) -> Outcome<Answer<'a>> {
+    ask_gate(session, words, |mut answers| answers.swap_remove(0))
+}
+
+pub(super) fn may_exist_many<'a>(session: &Session<'a>, words: Words<'_>) -> Outcome<Answer<'a>> {
+    ask_gate(session, words, Reply::Array)
+}
+
+fn ask_gate<'a>(
+    session: &Session<'a>,
+    words: Words<'_>,
+    shape: fn(Vec<Reply>) -> Reply,
+) -> Outcome<Answer<'a>> {
+    let served = session.app.served(text(&words[0])?)?;
+    let key = |word| Ok(served.key.canonical(text(word)?)?.into_owned());
+    let keys: Vec<String> = words.skip(1).iter().map(key).collect::<Outcome<_>>()?;
+    Ok(Answer::later(Effect::Read, keys.len(), async move {
+        Ok(shape(served.cache.may_exist(&keys).await?.into_iter().map(Reply::Boolean).collect()))
+    }))
+}
+
+/// The cache that a word names, and the canonical form of the key in it.
+#[inline]
+fn locate<'a, 'w>(app: &'a App, word: &'w [u8]) -> Outcome<(&'a Served, Cow<'w, str>)> {
+    let Some(colon) = word.iter().position(|byte| *byte == b':') else {
+        return Err(Error::bad_key(format!("write {:?} as cache:key", shown(word))).into());
+    };
+    let word = text(word)?;
+    let served = app.served(&word[..colon])?;
+    Ok((served, served.key.canonical(&word[colon + 1..])?))
+}
+
+fn locate_writable<'a>(app: &'a App, word: &[u8]) -> Outcome<(&'a Served, String)> {
+    let (served, key) = locate(app, word)?;
+    if !served.writable {
+        let detail = "this cache is read-only; set writable = true, or pass --writable";
+        return Err(Reply::error("READ_ONLY", detail));
+    }
+    Ok((served, key.into_owned()))
+}
+
+/// Sorts keys by their cache. If any is bad, none is used.
+fn batches<'a>(app: &'a App, words: Words<'_>) -> Outcome<Vec<Batch<'a>>> {
+    if words.len() > MAX_BATCH_KEYS {
+        return Err(too_large(&format!("a batch has at most {MAX_BATCH_KEYS} keys")));
+    }
+    let mut batches: Vec<Batch<'a>> = Vec::new();
+    for (place, word) in words.iter().enumerate() {
+        let (served, key) = locate(app, word)?;
+        let batch = match batches.iter().position(|batch| std::ptr::eq(batch.served, served)) {
+            Some(known) => &mut batches[known],
+            None => batches.push_mut(Batch { served, keys: Vec::new(), places: Vec::new() }),
+        };
+        batch.keys.push(key.into_owned());
+        batch.places.push(place);
+    }
+    Ok(batches)
+}
+
+#[inline]
+pub(super) fn text(word: &[u8]) -> Outcome<&str> {
+    str::from_utf8(word).map_err(|_| Error::bad_key("the key is not UTF-8").into())
+}
+
+fn too_large(detail: &str) -> Reply {
+    Reply::error("TOO_LARGE", detail)
+}

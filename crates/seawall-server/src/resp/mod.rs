@@ -1,0 +1,52 @@
+//! The Redis protocol's face, in RESP2 and RESP3. It only translates: every decision is the
+//! library's.
+//!
+//! ```text
+//! connection  moves bytes, and decides when the next command may start
+//! frame       cuts the bytes into commands
+//! session     checks a command against the table in `command`, and hands it to `data` or `greeting`
+//! queue       puts the replies back in order
+//! ```
+
+mod command;
+mod connection;
+mod data;
+mod frame;
+mod greeting;
+mod queue;
+mod reply;
+mod session;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+use self::connection::Connection;
+use self::session::Session;
+use crate::app::App;
+use crate::listen::{Face, Stream};
+
+pub(crate) struct Resp {
+    app: Arc<App>,
+    next_id: AtomicI64,
+}
+
+impl Resp {
+    pub(crate) fn new(app: Arc<App>) -> Self {
+        Self { app, next_id: AtomicI64::new(1) }
+    }
+}
+
+impl Face for Resp {
+    /// In Redis's own words, which clients know.
+    fn full(&self) -> String {
+        "-ERR max number of clients reached\r\n".into()
+    }
+
+    async fn converse(&self, stream: Stream, peer: SocketAddr) {
+        let session = Session::new(&self.app, self.next_id.fetch_add(1, Relaxed));
+        if let Err(error) = Connection::new(stream, session).serve().await {
+            tracing::debug!("the RESP connection from {peer} ended: {error}");
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Replies, and their spelling in each version of the protocol.
+
+use std::fmt::{Display, Write};
+use std::sync::Arc;
+
+use crate::http::Problem;
+use crate::row::Row;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Protocol {
+    Resp2 = 2,
+    Resp3 = 3,
+}
+
+pub(super) enum Reply {
+    Status(&'static str),
+    /// Starts with its code.
+    Error(String),
+    Integer(i64),
+    Boolean(bool),
+    Nil,
+    Text(Vec<u8>),
+    /// Shared with the cache until it is written out.
+    Row(Arc<Row>),
+    Array(Vec<Reply>),
+    /// Names and values, by turns.
+    Map(Vec<Reply>),
+    /// Opens an array whose items are the replies to the next commands.
+    Heading(usize),
+}
+
+pub(super) const OK: Reply = Reply::Status("OK");
+
+impl Reply {
+    pub(super) fn error(code: &str, detail: impl Display) -> Self {
+        Self::Error(format!("{code} {detail}").replace(['\r', '\n'], " "))
+    }
+
+    pub(super) fn text(text: impl Into<Vec<u8>>) -> Self {
+        Self::Text(text.into())
+    }
+
+    pub(super) fn map(pairs: impl IntoIterator<Item = (&'static str, Self)>) -> Self {
+        Self::Map(pairs.into_iter().flat_map(|(name, value)| [Self::text(name), value]).collect())
+    }
+
+    /// About how much memory it keeps from being freed.
+    pub(super) fn size(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Error(text) => text.len(),
+                Self::Text(text) => text.len(),
+                Self::Row(row) => row.body().len(),
+                Self::Array(items) | Self::Map(items) => items.iter().map(Self::size).sum(),
+                _ => 0,
+            }
+    }
+
+    /// Appends the reply to `out`. Of an array that is only the heading: its items go on the
+    /// stack `rest`, so that a large one can be sent a part at a time.
+    #[inline]
+    pub(super) fn encode(self, protocol: Protocol, out: &mut Vec<u8>, rest: &mut Vec<Self>) {
+        let resp3 = protocol == Protocol::Resp3;
+        match self {
+            Self::Row(row) => bulk(out, row.body()),
+            Self::Text(text) => bulk(out, &text),
+            Self::Status(text) => line(out, b'+', text),
+            Self::Error(text) => line(out, b'-', &text),
+            Self::Integer(number) => line(out, b':', &number.to_string()),
+            Self::Boolean(yes) if resp3 => line(out, b'#', if yes { "t" } else { "f" }),
+            Self::Boolean(yes) => heading(out, b':', yes.into()),
+            Self::Nil if resp3 => line(out, b'_', ""),
+            Self::Nil => line(out, b'$', "-1"),
+            Self::Heading(count) => heading(out, b'*', count),
+            Self::Map(items) if resp3 => {
+                heading(out, b'%', items.len() / 2);
+                rest.extend(items.into_iter().rev());
+            }
+            Self::Array(items) | Self::Map(items) => {
+                heading(out, b'*', items.len());
+                rest.extend(items.into_iter().rev());
+            }
+        }
+    }
+}
+
+impl From<Option<Arc<Row>>> for Reply {
+    #[inline]
+    fn from(value: Option<Arc<Row>>) -> Self {
+        value.map_or(Self::Nil, Self::Row)
+    }
+}
+
+/// The code is HTTP's, in capitals.
+impl From<Problem> for Reply {
+    fn from(Problem { code, mut detail, outcome, retry_after, .. }: Problem) -> Self {
+        if let Some(outcome) = outcome {
+            let _ = write!(detail, "; outcome={outcome}");
+        }
+        if let Some(wait) = retry_after {
+            let _ = write!(detail, "; retry_after_ms={}", wait.as_micros().div_ceil(1000).max(1));
+        }
+        Self::error(&code.to_ascii_uppercase(), detail)
+    }
+}
+
+impl From<seawall::Error> for Reply {
+    fn from(error: seawall::Error) -> Self {
+        Problem::from(error).into()
+    }
+}
+
+/// A client's word, cut to a length that suits an error message.
+pub(super) fn shown(word: &[u8]) -> String {
+    String::from_utf8_lossy(&word[..word.len().min(128)]).into()
+}
+
+fn line(out: &mut Vec<u8>, kind: u8, text: &str) {
+    out.push(kind);
+    out.extend_from_slice(text.as_bytes());
+    out.extend_from_slice(b"\r\n");
+}
+
+#[inline]
+fn heading(out: &mut Vec<u8>, kind: u8, mut number: usize) {
+    out.push(kind);
+    let start = out.len();
+    while out.len() == start || number > 0 {
+        out.push(b'0' + (number % 10) as u8);
+        number /= 10;
+    }
+    out[start..].reverse();
+    out.extend_from_slice(b"\r\n");
+}
+
+#[inline]
+fn bulk(out: &mut Vec<u8>, bytes: &[u8]) {
+    heading(out, b'$', bytes.len());
+    out.extend_from_slice(bytes);
+    out.extend_from_slice(b"\r\n");
+}

@@ -1,0 +1,137 @@
+//! What a connection remembers between commands, and the checks that every command passes.
+
+use bytes::BytesMut;
+
+use super::command::{self, Command, Effect, Outcome, Run};
+use super::frame::Words;
+use super::queue::Answer;
+use super::reply::{OK, Protocol, Reply};
+use crate::app::App;
+use crate::tokens::Role;
+
+/// Room for a full batch of the longest keys. It is raised to fit a larger `max_value`.
+const MAX_COMMAND: usize = 16 << 20;
+
+/// The limit before a client has logged in.
+const MAX_GREETING: usize = 16 << 10;
+
+pub(super) struct Session<'a> {
+    pub(super) app: &'a App,
+    pub(super) id: i64,
+    pub(super) protocol: Protocol,
+    /// `None` until the client shows a token.
+    pub(super) role: Option<Role>,
+    pub(super) name: Option<Vec<u8>>,
+    pub(super) has_quit: bool,
+    /// The commands that an `EXEC` has just let go, for the connection to run next.
+    pub(super) released: Option<BytesMut>,
+    group: Option<Group>,
+    max_command: usize,
+}
+
+/// The commands since `MULTI`. They are run as a pipeline, with no isolation: some clients wrap
+/// every pipeline so. A write is refused, since its sender might count on all or nothing.
+#[derive(Default)]
+struct Group {
+    commands: BytesMut,
+    count: usize,
+    spoiled: bool,
+}
+
+impl<'a> Session<'a> {
+    pub(super) fn new(app: &'a App, id: i64) -> Self {
+        let values = app.node.caches.values().map(|served| served.max_value as usize);
+        Self {
+            app,
+            id,
+            protocol: Protocol::Resp2,
+            role: (!app.tokens.any()).then_some(Role::Admin),
+            name: None,
+            has_quit: false,
+            released: None,
+            group: None,
+            max_command: MAX_COMMAND.max(values.max().unwrap_or(0) + MAX_GREETING),
+        }
+    }
+
+    pub(super) fn max_command(&self) -> usize {
+        if self.role.is_some() { self.max_command } else { MAX_GREETING }
+    }
+
+    #[inline]
+    pub(super) fn run(&mut self, command: Option<&Command>, words: Words<'_>) -> Answer<'a> {
+        let outcome = match self.check(command, words) {
+            Ok(Run::Bracket(run)) => run(self, words.skip(1)).map(Answer::Now),
+            checked if self.group.is_some() && !words.is(0, "quit") => {
+                self.defer(checked, words).map(Answer::Now)
+            }
+            Ok(Run::Data(_, run)) => run(self, words.skip(1)),
+            Ok(Run::Door(run) | Run::Plain(run)) => run(self, words.skip(1)).map(Answer::Now),
+            Err(refusal) => Err(refusal),
+        };
+        outcome.unwrap_or_else(Answer::Now)
+    }
+
+    #[inline]
+    fn check(&self, command: Option<&Command>, words: Words<'_>) -> Outcome<Run> {
+        let command = command.ok_or_else(|| command::unknown(&words[0]))?;
+        match (command.run, self.role) {
+            _ if !command.takes(words.len()) => Err(command::wrong_count(command.name)),
+            (Run::Door(_), _) => Ok(command.run),
+            (_, None) => Err(unauthenticated()),
+            (Run::Data(Effect::Invalidate | Effect::Write, _), Some(Role::Reader)) => {
+                Err(Reply::error("NOPERM", "this needs the admin token"))
+            }
+            _ => Ok(command.run),
+        }
+    }
+
+    /// Adds a command to the group, or spoils the group.
+    fn defer(&mut self, checked: Outcome<Run>, words: Words<'_>) -> Outcome<Reply> {
+        let (limit, group) = (self.max_command, self.group.get_or_insert_default());
+        let refusal = match checked {
+            Err(refusal) => refusal,
+            Ok(Run::Door(_)) => Reply::error("ERR", "this command is not allowed after MULTI"),
+            Ok(Run::Data(Effect::Write, _)) => {
+                Reply::error("ERR", "MULTI is not atomic here, so send writes outside it")
+            }
+            Ok(_) if group.spoiled => return Ok(Reply::Status("QUEUED")),
+            Ok(_) => {
+                words.encode(&mut group.commands);
+                group.count += 1;
+                if group.commands.len() <= limit {
+                    return Ok(Reply::Status("QUEUED"));
+                }
+                Reply::error("TOO_LARGE", format_args!("the commands come to over {limit} bytes"))
+            }
+        };
+        *group = Group { spoiled: true, ..Group::default() };
+        Err(refusal)
+    }
+
+    pub(super) fn multi(&mut self) -> Outcome<Reply> {
+        if self.group.is_some() {
+            return Err(Reply::error("ERR", "MULTI calls can not be nested"));
+        }
+        self.group = Some(Group::default());
+        Ok(OK)
+    }
+
+    pub(super) fn exec(&mut self) -> Outcome<Reply> {
+        let group = self.group.take().ok_or_else(|| Reply::error("ERR", "EXEC without MULTI"))?;
+        if group.spoiled {
+            let why = "Transaction discarded because of previous errors.";
+            return Err(Reply::error("EXECABORT", why));
+        }
+        self.released = Some(group.commands);
+        Ok(Reply::Heading(group.count))
+    }
+
+    pub(super) fn discard(&mut self) -> Outcome<Reply> {
+        self.group.take().map(|_| OK).ok_or_else(|| Reply::error("ERR", "DISCARD without MULTI"))
+    }
+}
+
+pub(super) fn unauthenticated() -> Reply {
+    Reply::error("NOAUTH", "Authentication required. Send a token as the password.")
+}
