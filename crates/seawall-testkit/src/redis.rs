@@ -154,7 +154,12 @@ impl Redis {
 
     /// As [`query`](Self::query), for words that may hold spaces.
     pub async fn query_words<T: FromRedisValue>(&self, words: &[&str]) -> T {
-        self.try_query(words).await.unwrap_or_else(|error| panic!("{words:?} failed: {error}"))
+        let mut reply = self.try_query(words).await;
+        // A sentinel closes a server's connections as it promotes it.
+        if reply.as_ref().is_err_and(|error| error.is_connection_dropped()) {
+            reply = self.try_query(words).await;
+        }
+        reply.unwrap_or_else(|error| panic!("{words:?} failed: {error}"))
     }
 
     async fn try_query<T: FromRedisValue>(&self, words: &[&str]) -> RedisResult<T> {

@@ -3,9 +3,11 @@
 
 mod access;
 mod commands;
+mod fleet;
 mod http_origin;
 mod limits;
 mod postgres;
+mod rig;
 mod routes;
 mod service;
 mod sql;

@@ -2,14 +2,21 @@
 #![cfg(feature = "redis")]
 #![allow(clippy::unwrap_used)]
 
+mod access;
+mod outages;
 mod sharing;
+mod topology;
 
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use seawall::{Cache, CacheBuilder, Error, FilterOptions, FilterState, Store};
-use seawall_testkit::{Redis, Table, eventually};
+use seawall::{
+    Budget, Cache, CacheBuilder, Consistency, Error, ErrorKind, FilterOptions, FilterState, Source,
+    Store, WriteOutcome,
+};
+use seawall_testkit::{Cluster, Redis, Relay, Sentinel, Table, eventually, free_port, pause};
 use tokio::task::JoinHandle;
+use tokio::time::{Instant, timeout};
 
 type Rows = Cache<u64, String>;
 type Builder = CacheBuilder<u64, String>;
@@ -68,4 +75,18 @@ async fn shows(cache: &Rows, key: u64, value: &str) {
 fn spawn_read(cache: &Rows, key: u64) -> JoinHandle<Result<Option<String>, Error>> {
     let cache = cache.clone();
     tokio::spawn(async move { Ok(cache.get(&key).await?.as_deref().cloned()) })
+}
+
+/// The scripts that a server has been sent so far.
+async fn scripts(server: &Redis) -> u64 {
+    server.command_counts().await.get("evalsha").copied().unwrap_or(0)
+}
+
+/// Of the keys up to 20, which the Cluster holds: one on the feed's shard, and one on another.
+async fn keys_near_and_far(cluster: &Cluster) -> (u64, u64) {
+    let (feed, mut found) = (cluster.find("*:feed").await.0, [None; 2]);
+    for key in 0..20 {
+        found[usize::from(cluster.find(&format!("*:k:{key}")).await.0 != feed)] = Some(key);
+    }
+    (found[0].unwrap(), found[1].unwrap())
 }
