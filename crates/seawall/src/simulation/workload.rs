@@ -42,7 +42,7 @@ pub(super) async fn run(scenario: Scenario) -> History {
         befall(&world, &fleet[fastrand::usize(..fleet.len())].node);
         if chance(0.08) {
             let key = any_key(&world);
-            for client in fleet.iter().chain(&fleet).cloned() {
+            for client in [&fleet[..], &fleet].concat() {
                 callers.spawn(async move { client.read(&[key]).await });
             }
         } else if chance(world.scenario.change_share / 2.0) {
