@@ -6,6 +6,8 @@ use std::fmt;
 use seawall::{Error, Key, MAX_KEY_BYTES};
 use serde::Deserialize;
 
+use crate::collation::Collation;
+
 /// How one part of a key is spelled. It follows what the origin takes to be equal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -22,6 +24,12 @@ pub(crate) enum KeyType {
     TextPadded,
     #[serde(skip)]
     Date,
+    /// An integer that may be too large for `Int`.
+    #[serde(skip)]
+    Unsigned,
+    /// Text that is equal whenever the database's collation says so.
+    #[serde(skip)]
+    Collated(&'static Collation),
 }
 
 impl KeyType {
@@ -31,6 +39,8 @@ impl KeyType {
                 _ if is_plain_number(text) => text.into(),
                 number => number.to_string().into(),
             },
+            Self::Unsigned => u64::parse(text)?.to_string().into(),
+            Self::Collated(collation) => collation.fold(text).into(),
             Self::Uuid => uuid::Uuid::parse(text)?.to_string().into(),
             Self::Date if !is_date(text) => {
                 return Err(Error::bad_key(format!("{text:?} is not a date as YYYY-MM-DD")));
@@ -41,6 +51,20 @@ impl KeyType {
             Self::TextAsciiNocase => text.to_ascii_lowercase().into(),
             Self::TextPadded => text.trim_end_matches(' ').into(),
         })
+    }
+
+    /// Which spellings are one key, for people.
+    fn rule(self) -> Cow<'static, str> {
+        match self {
+            Self::Int | Self::Unsigned => "by value".into(),
+            Self::Uuid => "ignores case and hyphens".into(),
+            Self::Text => "exact".into(),
+            Self::TextNocase => "ignores case".into(),
+            Self::TextAsciiNocase => "ignores the case of A to Z".into(),
+            Self::TextPadded => "ignores trailing spaces".into(),
+            Self::Date => "as YYYY-MM-DD".into(),
+            Self::Collated(own) => format!("{} ignores {}", own.name, own.ignores()).into(),
+        }
     }
 }
 
@@ -54,6 +78,8 @@ impl fmt::Display for KeyType {
             Self::TextAsciiNocase => "text-nocase-ascii",
             Self::TextPadded => "text-padded",
             Self::Date => "date",
+            Self::Unsigned => "uint",
+            Self::Collated(collation) => return write!(f, "text-{}", collation.name),
         })
     }
 }
@@ -110,6 +136,11 @@ impl KeySpec {
         let parts: Vec<String> =
             parts.map(|part| part.map(Cow::into_owned)).collect::<Result<_, _>>()?;
         Ok(parts.canonical().into_owned())
+    }
+
+    /// The rule of each part, for people.
+    pub(crate) fn rules(&self) -> String {
+        self.0.iter().map(|kind| kind.rule()).collect::<Vec<_>>().join("; ")
     }
 
     pub(crate) fn parts(&self, key: &str) -> Result<Vec<String>, Error> {

@@ -134,7 +134,7 @@ async fn serve(
         }
     };
     let access = if config.writable { "writable" } else { "read-only" };
-    let summary = format!("{source}, key type {key}, {access}; {gate}");
+    let summary = format!("{source}, key type {key} ({}), {access}; {gate}", key.rules());
     Ok(Some(Served {
         cache,
         key,

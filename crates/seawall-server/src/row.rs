@@ -6,19 +6,28 @@ use serde::{Deserialize, Serialize};
 pub(crate) const JSON: &str = "application/json";
 
 /// The body and, unless the server made the JSON itself, its content type. This is a stored
-/// format: nodes exchange it through Redis.
+/// format: nodes exchange it through Redis. The body of a write also has its key as spelled.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Row(Bytes, Option<String>);
+pub(crate) struct Row(Bytes, Option<String>, #[serde(skip)] Option<Box<str>>);
 
 impl Row {
     pub(crate) fn json(text: impl Into<Vec<u8>>) -> Self {
-        Self(text.into().into_boxed_slice().into(), None)
+        Self(text.into().into_boxed_slice().into(), None, None)
     }
 
     /// Copies the body, which may be a slice of a far larger read buffer.
     pub(crate) fn opaque(body: &[u8], content_type: Option<&str>) -> Self {
         let content_type = content_type.unwrap_or("application/octet-stream");
-        Self(Bytes::copy_from_slice(body), Some(content_type.into()))
+        Self(Bytes::copy_from_slice(body), Some(content_type.into()), None)
+    }
+
+    /// Notes how a writer spelled the key, so that a new row keeps its letter case and accents.
+    pub(crate) fn spelled(self, key: &str) -> Self {
+        Self(self.0, self.1, Some(key.into()))
+    }
+
+    pub(crate) fn spelling(&self) -> Option<&str> {
+        self.2.as_deref()
     }
 
     pub(crate) fn body(&self) -> &Bytes {

@@ -1,14 +1,15 @@
 //! Checks on public data: the Chinook database and the Web07 trace of product pages.
 //!
-//! `SEAWALL_DATA` names a folder with `chinook.sqlite`, `chinook-postgresql.sql` and
-//! `web07-product-pages.txt`. Run with `cargo test --test datasets`.
+//! `SEAWALL_DATA` names a folder with `chinook.sqlite`, `chinook-postgresql.sql`,
+//! `chinook-mysql.sql` and `web07-product-pages.txt`. Run with `cargo test --test datasets`.
 #![allow(clippy::unwrap_used)]
 
 mod support;
 
 use futures_util::{StreamExt, stream};
-use seawall_testkit::Postgres;
-use serde_json::Value;
+use mysql_async::prelude::Queryable;
+use seawall_testkit::{Mysql, Postgres};
+use serde_json::{Value, json};
 use support::*;
 
 fn data(file: &str) -> String {
@@ -53,6 +54,38 @@ async fn chinook_in_postgresql_is_served_as_sql_returns_it() {
     let args = ["serve", "--db", &db.url(), "--table", "track", "--table", "playlist_track"];
     let server = Server::start(seawall(&args)).await;
     assert_serves(&server, rows.iter().map(|row| (row.get(0), row.get(1))).collect()).await;
+}
+
+#[tokio::test]
+async fn every_table_of_chinook_in_mariadb_is_served_as_sql_returns_it() {
+    let db = Mysql::start().await;
+    let script = std::fs::read_to_string(data("chinook-mysql.sql")).unwrap();
+    db.run(script.split_once("USE `Chinook`;").unwrap().1.trim()).await;
+    let config = run(seawall(&["init", "--db", &db.url()])).await.out;
+    let server = Server::with_config(&config).await;
+    let mut sql = db.connect().await;
+    // MySQL's JSON_OBJECT would give a date six more digits than its SELECT does.
+    let shapes = "SELECT table_name,
+            GROUP_CONCAT(IF(column_key = 'PRI', column_name, NULL) ORDER BY ordinal_position),
+            GROUP_CONCAT(QUOTE(column_name), ',',
+                IF(data_type = 'datetime', CONCAT('CONCAT(', column_name, ')'), column_name))
+        FROM information_schema.columns WHERE table_schema = 'shop' GROUP BY table_name";
+    let shapes: Vec<(String, String, String)> = sql.query(shapes).await.unwrap();
+    let mut served = 0;
+    for (table, key, fields) in &shapes {
+        let query = format!("SELECT CONCAT_WS(',', {key}), JSON_OBJECT({fields}) FROM {table}");
+        let rows: Vec<(String, String)> = sql.query(query).await.unwrap();
+        for rows in rows.chunks(500) {
+            let keys: Vec<_> = rows.iter().map(|(key, _)| key).collect();
+            let batch = server.post(&format!("{table}/get"), json!({"keys": keys})).await.json();
+            for (i, (key, row)) in rows.iter().enumerate() {
+                let row: Value = serde_json::from_str(row).unwrap();
+                assert_eq!(batch["results"][i]["value"], row, "{table}/{key}");
+                served += 1;
+            }
+        }
+    }
+    assert_eq!((shapes.len(), served), (11, 15_607));
 }
 
 #[tokio::test]

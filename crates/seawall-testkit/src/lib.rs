@@ -5,6 +5,7 @@
 
 mod certificates;
 mod cluster;
+mod mysql;
 mod postgres;
 mod process;
 mod redis;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 pub use certificates::Certificates;
 pub use cluster::Cluster;
+pub use mysql::Mysql;
 pub use postgres::Postgres;
 pub use process::{Process, free_port};
 pub use relay::Relay;

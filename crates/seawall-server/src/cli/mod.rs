@@ -30,7 +30,7 @@ enum Command {
     Serve(serve::Args),
     /// Print a commented config for a database
     Init {
-        /// postgres://user@host/database, sqlite:PATH or a plain path
+        /// postgres://user@host/database, mysql://user@host/database, sqlite:PATH or a plain path
         #[arg(long, value_name = "URL")]
         db: String,
     },

@@ -23,7 +23,7 @@ use crate::resp::Resp;
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("source").required(true).args(["db", "config"]))]
 pub(super) struct Args {
-    /// postgres://user@host/database, sqlite:PATH or a plain path
+    /// postgres://user@host/database, mysql://user@host/database, sqlite:PATH or a plain path
     #[arg(long, value_name = "URL", requires = "table")]
     db: Option<String>,
     /// A table to serve, as a cache of the same name

@@ -49,6 +49,7 @@ pub(super) async fn put(
     let key = request::key(&head.uri, served)?.into_owned();
     let content_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
     let row = Row::opaque(&app.body(body, served.max_value).await?, content_type);
+    let row = row.spelled(&request::spelling(&head.uri)?);
     Ok(value(&*served.cache.put(&key, row).await?))
 }
 

@@ -42,10 +42,15 @@ impl App {
 
 /// The canonical form of the key in `/v1/caches/{cache}/keys/{key}`.
 pub(super) fn key<'a>(uri: &'a Uri, served: &Served) -> Result<Cow<'a, str>, seawall::Error> {
-    let escaped = uri.path().splitn(6, '/').nth(5).unwrap_or_default();
-    match percent_decode_str(escaped).decode_utf8() {
-        Ok(Cow::Borrowed(text)) => served.key.canonical(text),
-        Ok(Cow::Owned(text)) => Ok(served.key.canonical(&text)?.into_owned().into()),
-        Err(_) => Err(seawall::Error::bad_key("the key is not UTF-8")),
+    match spelling(uri)? {
+        Cow::Borrowed(text) => served.key.canonical(text),
+        Cow::Owned(text) => Ok(served.key.canonical(&text)?.into_owned().into()),
     }
+}
+
+/// That key as the client spelled it.
+pub(super) fn spelling(uri: &Uri) -> Result<Cow<'_, str>, seawall::Error> {
+    let escaped = uri.path().splitn(6, '/').nth(5).unwrap_or_default();
+    let text = percent_decode_str(escaped).decode_utf8();
+    text.map_err(|_| seawall::Error::bad_key("the key is not UTF-8"))
 }

@@ -1,6 +1,8 @@
 //! The origins that a URL can name.
 
+mod custom;
 pub(crate) mod http;
+mod mysql;
 mod postgres;
 mod sqlite;
 mod table;
@@ -20,6 +22,7 @@ use crate::row::Row;
 pub(crate) enum Connection {
     Sqlite(Arc<sqlite::Pool>),
     Postgres(Arc<postgres::Pool>),
+    Mysql(Arc<mysql::Pool>),
     Http(Arc<http::Service>),
 }
 
@@ -84,12 +87,15 @@ impl Connection {
             (Some("postgres" | "postgresql"), _) => {
                 Ok(Self::Postgres(postgres::Pool::open(url, budget).await?))
             }
+            (Some("mysql" | "mariadb"), _) => {
+                Ok(Self::Mysql(mysql::Pool::open(url, budget).await?))
+            }
             (_, Some(path)) => {
                 Ok(Self::Sqlite(sqlite::Pool::open(&folder.join(path), budget).await?))
             }
             _ => bail!(
                 "the URL{} is not one that Seawall reads; use postgres://user@host/database, \
-                 http://, https:// or sqlite:PATH",
+                 mysql://, http://, https:// or sqlite:PATH",
                 scheme.map(|scheme| format!(" {scheme}://...")).unwrap_or_default()
             ),
         }
@@ -99,6 +105,7 @@ impl Connection {
         match self {
             Self::Sqlite(pool) => sqlite::rows(pool, name, Sql::of(config)?, config).await,
             Self::Postgres(pool) => postgres::rows(pool, name, Sql::of(config)?, config).await,
+            Self::Mysql(pool) => mysql::rows(pool, name, Sql::of(config)?, config).await,
             Self::Http(service) => http::rows(service, name, config),
         }
     }
@@ -108,6 +115,7 @@ impl Connection {
         match self {
             Self::Sqlite(pool) => pool.path.display().to_string(),
             Self::Postgres(pool) => pool.database.clone(),
+            Self::Mysql(pool) => pool.database.clone(),
             Self::Http(service) => service.base.clone(),
         }
     }
@@ -117,6 +125,7 @@ impl Connection {
         match self {
             Self::Sqlite(pool) => sqlite::tables(pool).await,
             Self::Postgres(pool) => postgres::tables(pool).await,
+            Self::Mysql(pool) => mysql::tables(pool).await,
             Self::Http(_) => bail!("an HTTP origin has no tables; write a config with `path`"),
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use seawall::OriginError;
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -109,7 +110,10 @@ pub(super) fn key_spec(
         "`key_type` has {stated} parts, and the key has {parts}"
     );
     let types = columns.iter().enumerate().map(|(i, column)| match config.key_type.get(i) {
-        Some(KeyType::TextNocase) => Ok(nocase),
+        Some(KeyType::TextNocase) => {
+            Ok(column.key_type.filter(|own| matches!(own, KeyType::Collated(_))).unwrap_or(nocase))
+        }
+        Some(KeyType::Int) if column.key_type == Some(KeyType::Unsigned) => Ok(KeyType::Unsigned),
         // Where the database ignores case or padding, so must the cache.
         Some(KeyType::Text) => {
             Ok(column.key_type.filter(|own| own.is_text()).unwrap_or(KeyType::Text))
@@ -128,7 +132,7 @@ pub(super) fn key_spec(
 
 impl KeyType {
     pub(super) fn is_text(self) -> bool {
-        !matches!(self, Self::Int | Self::Uuid | Self::Date)
+        !matches!(self, Self::Int | Self::Unsigned | Self::Uuid | Self::Date)
     }
 }
 
@@ -160,18 +164,21 @@ impl Keyed {
             others.push((column, value));
         }
         let mut assigned = Vec::new();
-        for ((column, kind), part) in self.parts().zip(self.spec.parts(key)?) {
+        for ((column, kind), spelled) in
+            self.parts().zip(self.spec.parts(body.spelling().unwrap_or(key))?)
+        {
+            let part = kind.canonical(&spelled)?.into_owned();
             let given = others.iter().position(|(other, _)| other.name == column.name);
             let given = given.map(|at| others.swap_remove(at).1);
             let text = given.map(|raw| serde_json::from_str(raw.get()).unwrap_or(raw.to_string()));
-            let text = text.unwrap_or(part.clone());
+            let text = text.filter(|text| !is_base64_of(text, kind, &part)).unwrap_or(spelled);
             if !kind.canonical(&text).is_ok_and(|spelled| spelled == part) {
                 let fault = format!("{:?} in the body is not the key in the URL", column.name);
                 return Err(OriginError::bad_value(fault));
             }
-            // A new row keeps the letter case that the body gave it.
+            // A new row keeps the spelling that its writer gave it.
             let value = match kind {
-                KeyType::Int => RawValue::from_string(part)?,
+                KeyType::Int | KeyType::Unsigned => RawValue::from_string(part)?,
                 _ => to_raw_value(if kind.is_text() { &text } else { &part })?,
             };
             assigned.push((column, value));
@@ -179,6 +186,14 @@ impl Keyed {
         others.retain(|(column, _)| !column.generated);
         Ok(Assignments { key: assigned, others })
     }
+}
+
+/// A key that is stored as bytes is read as Base64, and may be put back so.
+fn is_base64_of(text: &str, kind: KeyType, part: &str) -> bool {
+    BASE64_STANDARD.decode(text).is_ok_and(|bytes| match kind {
+        KeyType::Uuid => uuid::Uuid::from_slice(&bytes).is_ok_and(|id| id.to_string() == part),
+        _ => bytes == part.as_bytes(),
+    })
 }
 
 /// The error for a row that a trigger or another writer removed before it could be read back.

@@ -76,7 +76,8 @@ pub(super) fn put<'a>(session: &Session<'a>, words: Words<'_>) -> Outcome<Answer
     if words[1].len() as u64 > served.max_value {
         return Err(too_large(&format!("the value is over max_value, {} bytes", served.max_value)));
     }
-    let row = Row::opaque(&words[1], Some(JSON));
+    let spelled = text(&words[0])?.split_once(':').unwrap_or_default().1;
+    let row = Row::opaque(&words[1], Some(JSON)).spelled(spelled);
     Ok(Answer::later(Effect::Write, 1, async move {
         Ok(Reply::Row(served.cache.put(&key, row).await?))
     }))

@@ -6,6 +6,7 @@ mod commands;
 mod fleet;
 mod http_origin;
 mod limits;
+mod mysql;
 mod postgres;
 mod rig;
 mod routes;

@@ -10,7 +10,8 @@ const OURS: &str = "SELECT count(*) FROM pg_stat_activity WHERE application_name
 #[tokio::test]
 async fn passes_the_sql_suite() {
     let db = Postgres::start().await;
-    db.run(sql::SCHEMA).await;
+    db.run("CREATE EXTENSION citext").await;
+    db.run(&sql::SCHEMA.replace("TEXT COLLATE NOCASE", "citext")).await;
     let _server = sql::suite(&db.url()).await;
     assert_eq!(db.number("SELECT id FROM items WHERE name = 'last'").await, 1);
     assert_eq!(db.number(&format!("{OURS} AND state LIKE 'idle in%'")).await, 0);
@@ -55,6 +56,20 @@ async fn values_keys_and_query_counts() {
     assert_eq!(server.get("mixed/ann,ab,2024-02-29,xyz").await.status, 404);
     assert_eq!(server.get("mixed/ann,ab,2023-02-29,xy").await.problem(), "400 bad_key");
     assert_eq!(server.put("mixed/ann,ab,2024-02-29,xyz", "{}").await.problem(), "400 bad_value");
+
+    db.run(
+        "CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level1', deterministic = false);
+         CREATE TABLE names (k text COLLATE loose PRIMARY KEY); INSERT INTO names VALUES ('José')",
+    )
+    .await;
+    let config =
+        |cache: &str| format!("origins.db.url = {:?}\ncaches.names = {{ {cache} }}", db.url());
+    let server = Server::with_config(&config("table = 'names', filter.enabled = false")).await;
+    assert_eq!(server.get("names/José").await.status, 200);
+    assert_eq!(server.get("names/jose").await.status, 404, "it would be a second entry");
+    let custom = Scratch::with(config("load = 'SELECT * FROM names WHERE k = $1'"));
+    let checked = run(seawall(&["check", "--config", &custom.path()])).await;
+    assert!(checked.err.contains("k COLLATE \"C\""), "{}", checked.err);
 }
 
 #[tokio::test]

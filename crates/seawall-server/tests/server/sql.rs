@@ -12,6 +12,9 @@ pub(super) const SCHEMA: &str = r#"
         twice INT GENERATED ALWAYS AS (stock * 2) STORED);
     CREATE TABLE "Odd ""name""" ("a b" TEXT, n INT, v TEXT, PRIMARY KEY (n, "a b"));
     CREATE TABLE sessions (id UUID PRIMARY KEY, v TEXT);
+    CREATE TABLE users (name TEXT COLLATE NOCASE PRIMARY KEY, v INT);
+    CREATE VIEW members AS SELECT name, v FROM users;
+    INSERT INTO users VALUES ('Ann', 1);
     INSERT INTO items (id, name) VALUES (1, 'Åsa'), (2, 'twin'), (3, 'twin'), (9007199254740993, 'big');
     INSERT INTO "Odd ""name""" VALUES ('x,y\', 1, 'escaped'), ('''; --', 2, 'quoted');
     INSERT INTO sessions VALUES ('A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11', 'v1');
@@ -23,6 +26,9 @@ const CACHES: &str = r#"
     odd = { table = 'Odd "name"', writable = true, filter = { trust = true, verify_rate = 0 } }
     sessions = { table = "sessions", writable = true, filter = { trust = true, verify_rate = 0 } }
     by_name = { table = "items", key = "name", writable = true }
+    users = { table = "users", writable = true, filter = { trust = true, verify_rate = 0 } }
+    ungated = { table = "users", filter = { enabled = false } }
+    members = { table = "members", key = "name", filter = { trust = true, verify_rate = 0 } }
     [caches.custom]
     load = "SELECT upper(v) AS v FROM \"Odd \"\"name\"\"\" WHERE v = $2 AND n = $1; "
     keys = "SELECT n, v FROM \"Odd \"\"name\"\"\" -- all of them"
@@ -33,7 +39,9 @@ const CACHES: &str = r#"
 pub(super) async fn suite(url: &str) -> Server {
     let origin = format!("[origins.db]\nurl = {url:?}\nconcurrency = 1\nwait = '30s'");
     let server = Server::with_config(&format!("{origin}\n{CACHES}")).await;
-    for (cache, keys) in [("items", 4), ("odd", 2), ("sessions", 1), ("custom", 2)] {
+    for (cache, keys) in
+        [("items", 4), ("odd", 2), ("sessions", 1), ("custom", 2), ("users", 1), ("members", 1)]
+    {
         assert_eq!(server.filter(cache).await["keys"], keys, "{cache}");
     }
     reads(&server).await;
@@ -115,6 +123,15 @@ async fn one_entry_for_every_spelling(server: &Server) {
     assert_eq!(server.put(&upper.to_lowercase(), r#"{"v": "v2"}"#).await.status, 200);
     let read = server.get(upper).await;
     assert_eq!((read.source(), &read.json()["v"]), ("local", &json!("v2")));
+
+    for cache in ["users", "ungated", "members"] {
+        for (key, status) in [("Ann", 200), ("ANN", 200), ("an", 404)] {
+            assert_eq!(server.get(&format!("{cache}/{key}")).await.status, status, "{cache}/{key}");
+        }
+    }
+    assert_eq!(server.put("users/aNN", r#"{"v": 2}"#).await.json()["name"], "Ann");
+    assert_eq!(server.get("users/ANN").await.json()["v"], 2);
+    assert_eq!(server.put("users/Bob", "{}").await.json()["name"], "Bob");
 }
 
 async fn cancelled_requests(server: &Server) {

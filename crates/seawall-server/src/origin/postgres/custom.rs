@@ -12,7 +12,8 @@ use super::{scan, schema, table};
 use crate::config::CacheConfig;
 use crate::key::{KeySpec, KeyType};
 use crate::origin::Rows;
-use crate::origin::table::{Column, key_spec};
+use crate::origin::custom::{compared, mentions, parameter_spec};
+use crate::origin::table::Column;
 use crate::row::Row;
 
 struct Source {
@@ -35,14 +36,18 @@ pub(super) async fn rows(
         pool.inspect(async |db| db.prepare(&select).await).await.context("`load` is wrong")?;
     let types: Vec<Type> = statement.params().iter().map(base_type).collect();
     ensure!(!types.is_empty(), "`load` has no parameter; compare the key with $1");
+    refuse_loose_comparison(pool, load).await?;
     let column = |(i, sql_type): (usize, &Type)| Column {
         name: format!("${}", i + 1),
         sql_type: sql_type.name().into(),
         key_type: schema::key_type(pool, sql_type.name()),
         generated: false,
     };
-    let spec =
-        key_spec(config, &types.iter().enumerate().map(column).collect::<Vec<_>>(), pool.nocase)?;
+    let spec = parameter_spec(
+        config,
+        &types.iter().enumerate().map(column).collect::<Vec<_>>(),
+        pool.nocase,
+    )?;
     if let Some(keys) = keys {
         let listed =
             pool.inspect(async |db| db.prepare(keys).await).await.context("`keys` is wrong")?;
@@ -52,6 +57,21 @@ pub(super) async fn rows(
     let select_keys = keys.map(|keys| scan::statement(&spec, keys));
     let source = Source { pool: pool.clone(), spec: spec.clone(), types, select, select_keys };
     Ok(Rows::new(name, source, spec, "custom SQL".into()))
+}
+
+/// Otherwise each spelling of a key would have an entry of its own, and pass or fail the gate.
+async fn refuse_loose_comparison(pool: &Pool, load: &str) -> Result<()> {
+    for row in pool.inspect(async |db| db.query(schema::LOOSE_COLUMNS, &[]).await).await? {
+        let (table, column): (&str, &str) = (row.get(0), row.get(1));
+        let mut words = load.match_indices('$').map(|(at, _)| compared(&load[..at]));
+        let loose = mentions(load, table) && words.any(|word| word.eq_ignore_ascii_case(column));
+        ensure!(
+            !loose || mentions(load, "COLLATE \"C\""),
+            "`load` compares {column} by a collation that is not deterministic; so that a row has \
+             one key, also compare {column} COLLATE \"C\" with the parameter"
+        );
+    }
+    Ok(())
 }
 
 fn base_type(sql_type: &Type) -> Type {

@@ -37,6 +37,13 @@ const COLUMNS: &str = "
     WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped
     ORDER BY a.attnum";
 
+/// Each table and column whose collation takes different spellings for equal.
+pub(super) const LOOSE_COLUMNS: &str = "
+    SELECT c.relname::text, a.attname::text
+    FROM pg_collation o JOIN pg_attribute a ON a.attcollation = o.oid
+    JOIN pg_class c ON c.oid = a.attrelid
+    WHERE NOT o.collisdeterministic AND NOT a.attisdropped";
+
 pub(crate) async fn tables(pool: &std::sync::Arc<Pool>) -> Result<Vec<Table>> {
     let mut tables = Vec::new();
     for relation in pool.inspect(async |db| db.query(RELATIONS, &[]).await).await? {
@@ -76,7 +83,8 @@ pub(super) fn key_type(pool: &Pool, type_name: &str) -> Option<KeyType> {
     Some(match type_name {
         "int2" | "int4" | "int8" => KeyType::Int,
         "uuid" => KeyType::Uuid,
-        "text" | "varchar" => KeyType::Text,
+        // Seawall cannot fold by a collation that is not deterministic, so it matches exactly.
+        "text" | "varchar" | "collated" => KeyType::Text,
         "bpchar" => KeyType::TextPadded,
         "citext" => pool.nocase,
         "date" => KeyType::Date,

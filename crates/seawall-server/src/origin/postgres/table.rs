@@ -88,7 +88,7 @@ fn matches(column: &Column, kind: KeyType, text: &str) -> String {
         }
         (KeyType::Uuid, false) => format!("{name}::text IN ({text}, upper({text}))"),
         // A collation that is not deterministic takes other spellings for equal.
-        _ if column.key_type.is_none() => {
+        _ if column.key_type.is_none_or(|own| own == KeyType::Text) => {
             format!("{name}::text = {text} AND {name}::text COLLATE \"C\" = {text}")
         }
         _ => format!("{name}::text = {text}"),

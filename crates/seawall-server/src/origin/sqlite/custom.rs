@@ -13,7 +13,8 @@ use super::scan::Scan;
 use super::{json, schema};
 use crate::config::CacheConfig;
 use crate::key::{KeySpec, KeyType};
-use crate::origin::table::{Column, key_spec};
+use crate::origin::custom::{compared, parameter_spec};
+use crate::origin::table::Column;
 use crate::origin::{NOT_UNIQUE, Rows};
 use crate::row::Row;
 
@@ -33,7 +34,7 @@ pub(super) async fn rows(
 ) -> Result<Rows> {
     let sql = load.to_owned();
     let columns = pool.inspect(move |db| parameters(db, &sql)).await.context("`load` is wrong")?;
-    let spec = key_spec(config, &columns, KeyType::TextAsciiNocase)?;
+    let spec = parameter_spec(config, &columns, KeyType::TextAsciiNocase)?;
     if let Some(sql) = keys.map(str::to_owned) {
         let width = pool.inspect(move |db| Ok(db.prepare(&sql)?.column_count())).await;
         let (width, parts) = (width.context("`keys` is wrong")?, columns.len());
@@ -73,10 +74,7 @@ fn parameters(db: &mut Connection, sql: &str) -> Result<Vec<Column>> {
         let place = statement.parameter_name(parameter).unwrap_or("?");
         let nth = if place == "?" { parameter - 1 } else { 0 };
         let before = sql.match_indices(place).nth(nth).map_or("", |(at, _)| &sql[..at]);
-        let before = before.trim_end().strip_suffix('=').unwrap_or_default();
-        let word = before.trim_end_matches(['=', ' ', '"', ']', '`']);
-        let word =
-            word.rsplit(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default();
+        let word = compared(before);
         let read = read.lock();
         let named = read.iter().filter(|(_, column)| column.eq_ignore_ascii_case(word));
         let mut types = named.filter_map(|(table, name)| {

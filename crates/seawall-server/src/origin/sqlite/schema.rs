@@ -26,10 +26,7 @@ pub(super) fn table(db: &Connection, wanted: &str) -> Result<Table> {
         if let place @ 1.. = row.get::<_, u32>(2)? {
             primary_key.push((place, column.clone()));
         }
-        // A view has no metadata of its own.
-        let collation =
-            db.column_metadata(None, name.as_str(), &column).ok().and_then(|meta| meta.1);
-        let key_type = key_type(&sql_type, collation.as_ref().and_then(|name| name.to_str().ok()));
+        let key_type = key_type(&sql_type, text_type(db, name, &column));
         columns.push(Column {
             name: column,
             sql_type,
@@ -48,15 +45,31 @@ pub(super) fn table(db: &Connection, wanted: &str) -> Result<Table> {
     })
 }
 
-fn key_type(declared: &str, collation: Option<&str>) -> Option<KeyType> {
-    Some(match collation.unwrap_or_default().to_ascii_uppercase().as_str() {
-        _ if declares(declared, &["INT", "SERIAL"]) => KeyType::Int,
-        _ if declares(declared, &["UUID", "GUID"]) => KeyType::Uuid,
-        _ if declares(declared, &["BLOB"]) => return None,
-        "NOCASE" => KeyType::TextAsciiNocase,
-        "RTRIM" => KeyType::TextPadded,
+/// Tries the column's collation, since a view does not state it. A union compares by the collation
+/// of its first arm, and cannot be flattened into one that does not.
+fn text_type(db: &Connection, table: &str, column: &str) -> KeyType {
+    let count = |other| {
+        let (column, table) = (quote(column), quote(table));
+        let sql = format!(
+            "SELECT count(*) FROM (SELECT {column} FROM {table} WHERE 0 UNION SELECT 'a' UNION SELECT ?)"
+        );
+        // It fails for a collation of the application's own, and only a key needs one.
+        db.query_row(&sql, [other], |row| row.get(0)).unwrap_or(2)
+    };
+    match (count("A"), count("a ")) {
+        (1, _) => KeyType::TextAsciiNocase,
+        (_, 1) => KeyType::TextPadded,
         _ => KeyType::Text,
-    })
+    }
+}
+
+fn key_type(declared: &str, as_text: KeyType) -> Option<KeyType> {
+    match () {
+        _ if declares(declared, &["INT", "SERIAL"]) => Some(KeyType::Int),
+        _ if declares(declared, &["UUID", "GUID"]) => Some(KeyType::Uuid),
+        _ if declares(declared, &["BLOB"]) => None,
+        _ => Some(as_text),
+    }
 }
 
 /// SQLite reads a declared type by the words within it.

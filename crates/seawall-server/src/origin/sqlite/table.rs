@@ -71,6 +71,7 @@ fn matches(column: &Column, kind: KeyType, text: &str) -> String {
             format!("{name} IN ({text}, upper({text}), {bare}, upper({bare}), unhex({bare}))")
         }
         KeyType::TextAsciiNocase => format!("{name} = {text} COLLATE NOCASE"),
+        KeyType::Text if holds_text(column) => format!("{name} = {text} COLLATE BINARY"),
         _ if holds_text(column) => format!("{name} = {text}"),
         // SQLite would take '007' and '7.0' for 7.
         _ => format!("{name} IN ({text}, {text} + 0) AND CAST({name} AS TEXT) = {text}"),

@@ -1,0 +1,38 @@
+//! MySQL and MariaDB as an origin.
+//!
+//! Queries use the text protocol: one round trip, values as SQL prints them, and none of the
+//! server's few prepared statements. Users' text reaches SQL only as hexadecimal literals.
+
+mod collation;
+mod custom;
+mod json;
+mod literal;
+mod pool;
+mod scan;
+mod schema;
+mod table;
+mod url;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+pub(crate) use self::pool::Pool;
+pub(super) use self::schema::tables;
+use super::{Rows, Sql};
+use crate::config::CacheConfig;
+
+pub(super) async fn rows(
+    pool: &Arc<Pool>,
+    name: &str,
+    sql: Sql<'_>,
+    config: &CacheConfig,
+) -> Result<Rows> {
+    match sql {
+        Sql::Table(wanted) => {
+            let keyed = schema::table(pool, wanted).await?.keyed(config)?;
+            table::rows(pool, name, keyed, config.writable).await
+        }
+        Sql::Custom { load, keys } => custom::rows(pool, name, load, keys, config).await,
+    }
+}

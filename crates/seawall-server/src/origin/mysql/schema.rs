@@ -1,0 +1,112 @@
+//! Finds a table's columns, types and primary key.
+
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+
+use super::json::text;
+use super::literal::{self, quote};
+use super::{Pool, collation};
+use crate::key::KeyType;
+use crate::origin::table::{Column, Table, find};
+
+/// A table's database and its name there.
+pub(super) type Place = (String, String);
+
+pub(crate) async fn tables(pool: &Arc<Pool>) -> Result<Vec<Table>> {
+    let mut tables = Vec::new();
+    for name in names(pool, &pool.database).await? {
+        tables.push(describe(pool, &(pool.database.clone(), name)).await?);
+    }
+    Ok(tables)
+}
+
+pub(super) async fn table(pool: &Pool, wanted: &str) -> Result<Table> {
+    describe(pool, &locate(pool, wanted).await?).await
+}
+
+/// A table of another database is named `database.table`.
+pub(super) async fn locate(pool: &Pool, wanted: &str) -> Result<Place> {
+    let ours = names(pool, &pool.database).await?;
+    let missing = match find(&ours, wanted, String::as_str) {
+        Ok(name) => return Ok((pool.database.clone(), name.clone())),
+        Err(rest) => anyhow!("there is no table that this user may read named {rest}"),
+    };
+    let Some((database, wanted)) = wanted.split_once('.') else { return Err(missing) };
+    let theirs = names(pool, database).await?;
+    Ok((database.into(), find(&theirs, wanted, String::as_str).or(Err(missing))?.clone()))
+}
+
+pub(super) async fn names(pool: &Pool, database: &str) -> Result<Vec<String>> {
+    let sql = format!(
+        "SELECT table_name FROM information_schema.tables WHERE table_schema = {} ORDER BY 1",
+        literal::text(database)
+    );
+    Ok(pool.inspect(&sql).await?.iter().map(|row| text(row, 0).into()).collect())
+}
+
+pub(super) async fn describe(pool: &Pool, (database, name): &Place) -> Result<Table> {
+    let this = format!(
+        "table_schema = {} AND table_name = {}",
+        literal::text(database),
+        literal::text(name)
+    );
+    let quoted = format!("{}.{}", quote(database), quote(name));
+    let definition = definition(pool, &quoted).await;
+    let sql = format!(
+        "SELECT column_name, column_type, collation_name, extra, numeric_precision, numeric_scale \
+         FROM information_schema.columns WHERE {this} ORDER BY ordinal_position"
+    );
+    let mut columns = Vec::new();
+    for row in pool.inspect(&sql).await? {
+        let [name, sql_type, collation, extra, digits, scale] =
+            std::array::from_fn(|i| text(&row, i).into_owned());
+        let generated = extra.contains("GENERATED") && !extra.contains("DEFAULT_GENERATED");
+        let checked = [quote(&name), crate::origin::table::quote(&name)]
+            .iter()
+            .any(|name| definition.contains(&format!("CHECK (json_valid({name}))")));
+        let (sql_type, key_type) = match &*collation {
+            _ if checked => ("json".into(), None),
+            "" | "binary" => {
+                let whole = scale == "0" && digits.parse().is_ok_and(|digits: u32| digits < 19);
+                let key_type = key_type(&sql_type, whole);
+                (sql_type, key_type)
+            }
+            _ => {
+                let key_type = collation::key_type(pool, &collation).await?;
+                (format!("{sql_type} COLLATE {collation}"), Some(key_type))
+            }
+        };
+        columns.push(Column { name, sql_type, key_type, generated });
+    }
+    let sql = format!(
+        "SELECT column_name FROM information_schema.statistics \
+         WHERE {this} AND index_name = 'PRIMARY' ORDER BY seq_in_index"
+    );
+    let primary_key = pool.inspect(&sql).await?.iter().map(|row| text(row, 0).into()).collect();
+    let name = if *database == pool.database { name.clone() } else { format!("{database}.{name}") };
+    Ok(Table { name, quoted, columns, primary_key, nocase: KeyType::TextNocase })
+}
+
+/// MariaDB's JSON is text with a check, which a user who may only read sees only here.
+async fn definition(pool: &Pool, quoted: &str) -> String {
+    if !pool.mariadb {
+        return String::new();
+    }
+    let shown = pool.inspect(&format!("SHOW CREATE TABLE {quoted}")).await.unwrap_or_default();
+    shown.first().map(|row| text(row, 1).into()).unwrap_or_default()
+}
+
+/// `whole` says that a number has no fraction, and fits 64 bits.
+fn key_type(sql_type: &str, whole: bool) -> Option<KeyType> {
+    Some(match sql_type.split(['(', ' ']).next()? {
+        "bigint" if sql_type.contains("unsigned") => KeyType::Unsigned,
+        "tinyint" | "smallint" | "mediumint" | "int" | "bigint" => KeyType::Int,
+        "decimal" if whole => KeyType::Int,
+        "uuid" => KeyType::Uuid,
+        "binary" if sql_type == "binary(16)" => KeyType::Uuid,
+        "varbinary" => KeyType::Text,
+        "date" => KeyType::Date,
+        _ => return None,
+    })
+}
