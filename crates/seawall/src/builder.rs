@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::defence::layers::Layers;
 use crate::flow::{ChooseTtl, Engine};
 use crate::origin::AnyOrigin;
 use crate::settings::{Settings, check_name};
+use crate::store::ledger::Ledger;
 use crate::store::{Backend, Embedded};
-use crate::{Budget, Cache, Consistency, Error, FilterOptions, Key, Value, upkeep};
+use crate::{Budget, Cache, Consistency, Error, FilterOptions, Key, Limits, Value, upkeep};
 
 /// Sets up a [`Cache`]. Every defence is on by default.
 #[must_use]
@@ -17,6 +19,7 @@ pub struct CacheBuilder<K, V> {
     settings: Settings,
     choose_ttl: Option<ChooseTtl<K, V>>,
     budget: Option<Budget>,
+    limits: Option<Limits>,
     #[cfg(feature = "redis")]
     store: Option<crate::Store>,
     #[cfg(feature = "redis")]
@@ -31,6 +34,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
             settings: Settings::default(),
             choose_ttl: None,
             budget: None,
+            limits: None,
             #[cfg(feature = "redis")]
             store: None,
             #[cfg(feature = "redis")]
@@ -127,6 +131,25 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         self
     }
 
+    /// The node's rate limits. Default: none.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.limits = Some(limits);
+        self
+    }
+
+    /// Keys a second that may be read from this cache on this node, with a burst of one second's
+    /// worth. Default: no limit.
+    pub fn rate(mut self, per_second: u32) -> Self {
+        self.settings.rate = Some(per_second);
+        self
+    }
+
+    /// The tokens of the [`budget`](Self::budget)'s rate that loading one key takes. Default: 1.
+    pub fn cost(mut self, tokens: u32) -> Self {
+        self.settings.cost = tokens;
+        self
+    }
+
     /// Shares this cache with every cache of its name on `store`. Default: the embedded store, for
     /// a node that runs alone.
     #[cfg(feature = "redis")]
@@ -154,13 +177,26 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         self.build_on(Arc::new(Embedded::alone())).await
     }
 
+    /// Where the budget is shared, if it is.
+    fn ledger(&self) -> Option<Arc<dyn Ledger>> {
+        #[cfg(feature = "redis")]
+        if let Some(store) = &self.store {
+            return Some(Arc::new(store.clone()));
+        }
+        None
+    }
+
     pub(crate) async fn build_on(self, store: Arc<dyn Backend>) -> Result<Cache<K, V>, Error> {
-        let Self { name, origin, settings, choose_ttl, budget, .. } = self;
+        let ledger = self.ledger();
+        let Self { name, origin, settings, choose_ttl, budget, limits, .. } = self;
         check_name("a cache", &name)?;
         let budget = budget.map_or_else(|| Budget::builder(&name).build(), Ok)?;
-        let engine = Engine::new(name, settings.checked()?, choose_ttl, origin, budget, store);
+        budget.check_cost(settings.cost)?;
+        let layers = Layers::new(limits, settings.rate, store.is_shared())?;
+        let engine =
+            Engine::new(name, settings.checked()?, choose_ttl, origin, budget, layers, store);
         let engine = Arc::new(engine);
-        upkeep::start(&engine).await?;
+        upkeep::start(&engine, ledger).await?;
         Ok(Cache::new(engine))
     }
 }

@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use tokio_util::sync::DropGuard;
 
+use crate::defence::layers::Payer;
 use crate::flow::Engine;
 use crate::key::Named;
 use crate::store::Change;
 use crate::{
-    CacheBuilder, Error, ErrorKind, Key, Lookup, MAX_BATCH_KEYS, Origin, OriginError, Stats, Value,
-    WriteOutcome, Written, upkeep,
+    CacheBuilder, Client, Error, ErrorKind, Key, Lookup, MAX_BATCH_KEYS, Origin, OriginError,
+    Stats, Value, WriteOutcome, Written, upkeep,
 };
 
 /// A read-through, write-through cache of one kind of row. Clones share it.
@@ -36,6 +37,18 @@ impl<K: Key, V: Value> Cache<K, V> {
         &self.engine.name
     }
 
+    /// The cache as the client `name` sees it: an address, a user or a tenant. Its reads count
+    /// against that client's [`Limits`](crate::Limits), in every cache that shares them. Reads
+    /// made on the cache itself belong to no client, and pass only the other limits.
+    #[inline]
+    pub fn client(&self, name: impl Hash) -> Client<'_, K, V> {
+        Client { engine: &self.engine, payer: self.engine.layers.payer(name) }
+    }
+
+    fn anyone(&self) -> Client<'_, K, V> {
+        Client { engine: &self.engine, payer: Payer::NOBODY }
+    }
+
     /// Reads a row. `None` means that the origin has no such key; a failure is always an error.
     ///
     /// Dropping the future harms no other reader: the load runs as a task of its own.
@@ -45,9 +58,9 @@ impl<K: Key, V: Value> Cache<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        match self.engine.hit(key) {
+        match self.engine.hit(Payer::NOBODY, key) {
             Some(found) => Ok(found.into_value()),
-            None => Box::pin(self.miss(key.to_owned())).await.map(Lookup::into_value),
+            None => Box::pin(self.anyone().miss(key.to_owned())).await.map(Lookup::into_value),
         }
     }
 
@@ -58,9 +71,9 @@ impl<K: Key, V: Value> Cache<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        match self.engine.hit(key) {
+        match self.engine.hit(Payer::NOBODY, key) {
             Some(found) => Ok(found),
-            None => Box::pin(self.miss(key.to_owned())).await,
+            None => Box::pin(self.anyone().miss(key.to_owned())).await,
         }
     }
 
@@ -72,30 +85,25 @@ impl<K: Key, V: Value> Cache<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        self.engine.hit(key)
-    }
-
-    async fn miss(&self, key: K) -> Result<Lookup<V>, Error> {
-        self.engine.read(&[Named::new(key)?]).await.swap_remove(0)
+        self.engine.hit(Payer::NOBODY, key)
     }
 
     /// Reads several rows, in order, and fails if any of them does. Only the missing ones are
     /// loaded, in one query if the origin has [`load_many`](Origin::load_many).
     pub async fn get_many(&self, keys: &[K]) -> Result<Vec<Option<Arc<V>>>, Error> {
-        let answers = self.lookup_many(keys).await?;
-        answers.into_iter().map(|answer| answer.map(Lookup::into_value)).collect()
+        self.anyone().get_many(keys).await
     }
 
     /// As [`get_many`](Self::get_many), with each key's own answer or error. The outer error is
-    /// for a batch that is too large or holds a bad key.
+    /// for a batch that is too large, holds a bad key or is refused whole by a limit.
     pub async fn lookup_many(&self, keys: &[K]) -> Result<Vec<Result<Lookup<V>, Error>>, Error> {
-        Ok(self.engine.read(&named(keys)?).await)
+        self.anyone().lookup_many(keys).await
     }
 
     /// Asks the gate about each key, and loads nothing. The answer is true unless the gate would
     /// reject the key, so it is always true while there is no filter or the gate is open.
     pub async fn may_exist(&self, keys: &[K]) -> Result<Vec<bool>, Error> {
-        Ok(self.engine.may_exist(&named(keys)?).await)
+        self.anyone().may_exist(keys).await
     }
 
     /// Writes a row through [`Origin::put`], and returns it as the origin stored it.
@@ -162,7 +170,7 @@ impl<K: Key, V: Value> Cache<K, V> {
     }
 }
 
-fn named<K: Key>(keys: &[K]) -> Result<Vec<Named<K>>, Error> {
+pub(crate) fn named<K: Key>(keys: &[K]) -> Result<Vec<Named<K>>, Error> {
     if keys.len() > MAX_BATCH_KEYS {
         let message =
             format!("the batch has {} keys, and the limit is {MAX_BATCH_KEYS}", keys.len());

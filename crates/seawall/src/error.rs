@@ -28,7 +28,10 @@ pub enum ErrorKind {
     BadValue,
     /// A value or a batch is past its size limit.
     TooLarge,
-    /// The origin's budget is spent. See [`Error::retry_after`].
+    /// The client is past a limit of its own. See [`Error::retry_after`].
+    Throttled,
+    /// A limit that clients share is reached, or the origin's breaker is open. See
+    /// [`Error::retry_after`].
     Overloaded,
     /// The origin failed.
     Origin,
@@ -83,6 +86,10 @@ impl Error {
         Self { outcome: None, ..self }
     }
 
+    pub(crate) fn is_refusal(&self) -> bool {
+        matches!(self.kind, ErrorKind::Throttled | ErrorKind::Overloaded)
+    }
+
     /// Who failed, and how.
     pub fn kind(&self) -> ErrorKind {
         self.kind
@@ -121,11 +128,14 @@ pub struct OriginError {
     kind: ErrorKind,
     outcome: WriteOutcome,
     cause: Box<Cause>,
+    /// The origin is unwell, as far as this shows.
+    failure: bool,
 }
 
 impl OriginError {
     fn new(kind: ErrorKind, outcome: WriteOutcome, cause: impl Into<Box<Cause>>) -> Self {
-        Self { kind, outcome, cause: cause.into() }
+        let failure = matches!(kind, ErrorKind::Origin | ErrorKind::Timeout);
+        Self { kind, outcome, cause: cause.into(), failure }
     }
 
     /// A write broke a constraint and was rolled back.
@@ -136,6 +146,12 @@ impl OriginError {
     /// A write's value is malformed, and nothing was written.
     pub fn bad_value(cause: impl Into<Box<Cause>>) -> Self {
         Self::new(ErrorKind::BadValue, WriteOutcome::NotCommitted, cause)
+    }
+
+    /// The origin is well, but would not take this call: a key that it finds malformed, say.
+    /// Nothing was written, and the origin's breaker does not count it.
+    pub fn declined(cause: impl Into<Box<Cause>>) -> Self {
+        Self { failure: false, ..Self::new(ErrorKind::Origin, WriteOutcome::NotCommitted, cause) }
     }
 
     /// The origin gave up on the call because it took too long.
@@ -157,6 +173,10 @@ impl OriginError {
     #[must_use]
     pub fn with_outcome(self, outcome: WriteOutcome) -> Self {
         Self { outcome, ..self }
+    }
+
+    pub(crate) fn is_failure(&self) -> bool {
+        self.failure
     }
 
     pub(crate) fn into_error(self) -> Error {

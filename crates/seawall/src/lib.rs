@@ -32,6 +32,7 @@
 
 mod builder;
 mod cache;
+mod client;
 mod clock;
 mod defence;
 mod entry;
@@ -51,7 +52,9 @@ mod upkeep;
 
 pub use builder::CacheBuilder;
 pub use cache::Cache;
-pub use defence::limit::{Budget, BudgetBuilder};
+pub use client::Client;
+pub use defence::layers::{LimitStats, Limits, LimitsBuilder};
+pub use defence::limit::{Budget, BudgetBuilder, BudgetStats};
 pub use error::{Error, ErrorKind, OriginError, WriteOutcome};
 pub use key::{CaseBlind, Key};
 pub use lookup::{Lookup, Source};

@@ -39,6 +39,8 @@ pub(crate) struct Settings {
     pub(crate) max_lag: Duration,
     pub(crate) local_memory: u64,
     pub(crate) max_value: u64,
+    pub(crate) rate: Option<u32>,
+    pub(crate) cost: u32,
     pub(crate) filter: FilterOptions,
 }
 
@@ -56,6 +58,8 @@ impl Default for Settings {
             max_lag: Duration::from_secs(1),
             local_memory: 64 << 20,
             max_value: 4 << 20,
+            rate: None,
+            cost: 1,
             filter: FilterOptions::default(),
         }
     }

@@ -24,7 +24,7 @@ pub struct Stats {
     pub rejected: u64,
     /// Reads answered with a stale value.
     pub stale: u64,
-    /// Reads refused because the origin's budget was spent.
+    /// Reads refused by a limit, the origin's budget or its breaker.
     pub refused: u64,
     /// Reads that ended in any other error.
     pub failed: u64,

@@ -4,6 +4,7 @@ pub(crate) mod backlog;
 pub(crate) mod contact;
 pub(crate) mod flight;
 pub(crate) mod gate;
+pub(crate) mod layers;
 pub(crate) mod lease;
 pub(crate) mod limit;
 pub(crate) mod local;

@@ -7,6 +7,7 @@ use super::load::Load;
 use super::{Engine, together};
 use crate::clock::Moment;
 use crate::defence::flight::Pilot;
+use crate::defence::layers::Payer;
 use crate::defence::lease::Lease;
 use crate::defence::limit::Priority;
 use crate::entry::Entry;
@@ -23,6 +24,8 @@ pub(super) struct Errand<K, V> {
     pub(super) key: Named<K>,
     pub(super) pilot: Pilot<V>,
     pub(super) priority: Priority,
+    /// The client whose miss this is.
+    pub(super) payer: Payer,
     /// The version that will not do as an answer, fresh or not.
     pub(super) replace: Option<u64>,
 }
@@ -79,7 +82,13 @@ impl<K: Key, V: Value> Engine<K, V> {
     async fn ask(self: &Arc<Self>, mut errand: Errand<K, V>) -> Next<K, V> {
         let sent = self.clock.now();
         let name = errand.key.name.clone();
-        let Some(epoch) = self.contact.epoch(sent).filter(|_| !self.backlog.covers(&name)) else {
+        let epoch = self.contact.epoch(sent).filter(|_| !self.backlog.covers(&name));
+        // Going on to load without a lease would turn a refusal into a stampede.
+        if let Err(refusal) = self.pay_for_fetch(&errand, epoch.is_some()) {
+            errand.pilot.fail(refusal);
+            return Next::Done;
+        }
+        let Some(epoch) = epoch else {
             return Next::Load(Load { errand, lease: None });
         };
         let slot = Slot { name, epoch };
@@ -93,6 +102,8 @@ impl<K: Key, V: Value> Engine<K, V> {
             }
             Ok(Fetched::Leased(old)) => {
                 self.offer(&mut errand, old, sent);
+                // For the fill or the release.
+                self.layers.owe_store(1);
                 let lease = Lease::granted(self.store.clone(), slot, token);
                 Next::Load(Load { errand, lease: Some(lease) })
             }
@@ -105,7 +116,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         match Entry::decode(record, at) {
             Some(entry) if errand.replace.is_none() && self.refresh_is_due(&entry, at) => {
                 errand.pilot.offer(entry, Source::Store);
-                errand.priority = Priority::Background;
+                (errand.priority, errand.payer) = (Priority::Background, Payer::NOBODY);
             }
             Some(entry) => {
                 self.land(errand, entry, Source::Store);

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::Engine;
 use super::fetch::Errand;
 use crate::clock::Moment;
+use crate::defence::layers::Payer;
 use crate::defence::limit::Priority;
 use crate::entry::Entry;
 use crate::key::Named;
@@ -17,7 +18,7 @@ use crate::{Key, Lookup, Source, Value};
 impl<K: Key, V: Value> Engine<K, V> {
     /// A fresh local entry that needs no word from the store. All else is left to `read`.
     #[inline]
-    pub(crate) fn hit<Q>(self: &Arc<Self>, key: &Q) -> Option<Lookup<V>>
+    pub(crate) fn hit<Q>(self: &Arc<Self>, payer: Payer, key: &Q) -> Option<Lookup<V>>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
@@ -25,6 +26,9 @@ impl<K: Key, V: Value> Engine<K, V> {
         let now = self.clock.ceiling();
         let entry = self.local.get(key)?;
         if now >= self.life(&entry).fresh_until || self.must_be_current(entry.is_absence()) {
+            return None;
+        }
+        if self.layers.apply_to(payer) && !self.pay_for_hit(payer, &entry) {
             return None;
         }
         if self.refresh_is_due(&entry, now) {
@@ -48,8 +52,13 @@ impl<K: Key, V: Value> Engine<K, V> {
         let (Ok(key), Ok(())) = (Named::new(key), self.check_open()) else { return };
         if let Some((_, Some(pilot))) = self.flights.join(&key.name) {
             self.counters.add(Count::Refreshes, 1);
-            let errand =
-                Errand { key, pilot, priority: Priority::Background, replace: Some(old.version) };
+            let errand = Errand {
+                key,
+                pilot,
+                priority: Priority::Background,
+                payer: Payer::NOBODY,
+                replace: Some(old.version),
+            };
             self.spawn(self.clone().fetch(vec![errand]));
         }
     }

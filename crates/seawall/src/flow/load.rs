@@ -24,10 +24,11 @@ pub(super) struct Load<K, V> {
 
 impl<K: Key, V: Value> Engine<K, V> {
     pub(super) async fn load(self: Arc<Self>, loads: Vec<Load<K, V>>) {
+        let loads = self.charge_misses(loads);
         let Some(priority) = loads.iter().map(|load| load.errand.priority).min() else { return };
         let keys: Vec<K> = loads.iter().map(|load| load.errand.key.key.clone()).collect();
         let query = async {
-            let permit = self.budget.permit(priority).await?;
+            let permit = self.permit_to_load(priority, &loads).await?;
             self.counters.add(Count::Queries, 1);
             let asked = self.clock.now();
             Ok::<_, Error>((permit.query(self.origin.load(&keys)).await?, asked))

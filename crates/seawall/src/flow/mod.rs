@@ -1,12 +1,13 @@
 //! The order of steps. Nothing else in the library knows it.
 //!
 //! ```text
-//! read    local tier -> gate -> join the key's flight
+//! read    admit the caller -> local tier -> gate -> join the key's flight
 //! fetch   look locally again -> ask the store once: an entry, another's lease, or ours
 //! load    take a permit -> query -> fill with the lease -> keep locally unless fenced
 //! write   begin -> commit -> end
 //! ```
 
+mod admit;
 mod apply;
 mod fetch;
 mod hit;
@@ -29,6 +30,7 @@ use crate::defence::backlog::Backlog;
 use crate::defence::contact::Contact;
 use crate::defence::flight::Flights;
 use crate::defence::gate::Gate;
+use crate::defence::layers::Layers;
 use crate::defence::local::Local;
 use crate::entry::Entry;
 use crate::origin::AnyOrigin;
@@ -49,6 +51,7 @@ pub(crate) struct Engine<K, V> {
     pub(crate) clock: Clock,
     pub(crate) origin: Box<dyn AnyOrigin<K, V>>,
     pub(crate) budget: Budget,
+    pub(crate) layers: Layers,
     pub(crate) store: Arc<dyn Backend>,
     pub(crate) contact: Contact,
     pub(crate) gate: Gate,
@@ -57,6 +60,8 @@ pub(crate) struct Engine<K, V> {
     pub(crate) closed: CancellationToken,
     /// Flights and writes, which a shutdown waits for.
     pub(crate) work: TaskTracker,
+    /// Tasks that have a last word for the store once the cache is closed.
+    pub(crate) farewells: TaskTracker,
     alone: bool,
     choose_ttl: Option<ChooseTtl<K, V>>,
     local: Local<K, V>,
@@ -72,6 +77,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         choose_ttl: Option<ChooseTtl<K, V>>,
         origin: Box<dyn AnyOrigin<K, V>>,
         budget: Budget,
+        layers: Layers,
         store: Arc<dyn Backend>,
     ) -> Self {
         let alone = !store.is_shared();
@@ -85,6 +91,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             backlog: Backlog::default(),
             closed: CancellationToken::new(),
             work: TaskTracker::new(),
+            farewells: TaskTracker::new(),
             local: Local::new(settings.local_memory, settings.max_value),
             flights: Flights::new(),
             counters: Counters::default(),
@@ -94,6 +101,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             settings,
             origin,
             budget,
+            layers,
             store,
         }
     }

@@ -9,6 +9,7 @@ use super::fetch::Errand;
 use crate::clock::Moment;
 use crate::defence::flight::{Flight, Progress};
 use crate::defence::gate::Verdict;
+use crate::defence::layers::Payer;
 use crate::defence::limit::Priority;
 use crate::entry::Entry;
 use crate::key::Named;
@@ -24,6 +25,7 @@ pub(crate) type Answer<V> = Result<Lookup<V>, Error>;
 /// What a reader knows about the writes that were acknowledged before it arrived.
 #[derive(Clone, Copy)]
 struct Reader {
+    payer: Payer,
     arrived: Moment,
     latest_flight: u64,
     /// All of them have been applied on this node.
@@ -38,9 +40,14 @@ struct Miss<'a, K> {
 }
 
 impl<K: Key, V: Value> Engine<K, V> {
-    pub(crate) async fn read(self: &Arc<Self>, keys: &[Named<K>]) -> Vec<Answer<V>> {
+    pub(crate) async fn read(
+        self: &Arc<Self>,
+        payer: Payer,
+        keys: &[Named<K>],
+    ) -> Result<Vec<Answer<V>>, Error> {
+        self.admit(payer, keys.len())?;
         let (arrived, latest_flight) = (self.clock.now(), self.flights.latest());
-        let mut reader = Reader { arrived, latest_flight, current: self.alone };
+        let mut reader = Reader { payer, arrived, latest_flight, current: self.alone };
         let mut answers: Vec<Option<Answer<V>>> = keys.iter().map(|_| None).collect();
         let mut behind = !reader.current && keys.iter().any(|key| self.needs_catch_up(key));
         while answers.iter().any(Option::is_none) {
@@ -55,7 +62,7 @@ impl<K: Key, V: Value> Engine<K, V> {
                     None => {}
                 }
             }
-            let groups = misses.chunks(self.origin.max_batch());
+            let groups = misses.chunks(self.max_batch());
             let flown: Vec<_> = groups.map(|group| self.fly(group, reader)).collect();
             let mut flown = stream::iter(flown).buffer_unordered(QUERIES_PER_BATCH);
             while let Some(group) = flown.next().await {
@@ -64,7 +71,8 @@ impl<K: Key, V: Value> Engine<K, V> {
             // A key that is still open met an answer that may predate this reader.
             behind = true;
         }
-        answers.into_iter().flatten().inspect(|answer| self.count(answer)).collect()
+        let answers = answers.into_iter().flatten().map(|answer| self.settle(payer, answer));
+        Ok(answers.inspect(|answer| self.count(answer)).collect())
     }
 
     /// Whether this node's own answer is one that the reader must be current to take.
@@ -137,13 +145,15 @@ impl<K: Key, V: Value> Engine<K, V> {
             self.check_open()?;
             let seat = self.flights.join(&key.name);
             let (flight, pilot) = seat.ok_or_else(|| self.budget.refusal())?;
+            let own = pilot.is_some();
             errands.extend(pilot.map(|pilot| Errand {
                 key: key.clone(),
                 pilot,
                 priority,
+                payer: reader.payer,
                 replace: None,
             }));
-            Ok(flight)
+            Ok((flight, own))
         };
         let flights: Vec<Result<_, Error>> = misses.iter().map(&mut board).collect();
         if !errands.is_empty() {
@@ -152,7 +162,10 @@ impl<K: Key, V: Value> Engine<K, V> {
         let mut answers = Vec::with_capacity(misses.len());
         for (miss, flight) in misses.iter().zip(flights) {
             let answer = match flight {
-                Ok(flight) => flight.progress.until(|p| self.follow(&flight, p, reader)).await,
+                Ok((flight, own)) => {
+                    let answer = flight.progress.until(|p| self.follow(&flight, p, reader)).await;
+                    answer.filter(|answer| own || !is_throttled(answer))
+                }
                 Err(refusal) => Some(Err(refusal)),
             };
             // A rejection that could not be verified stands, unless the row was seen to be there.
@@ -230,9 +243,14 @@ impl<K: Key, V: Value> Engine<K, V> {
                 Source::Origin => Count::Loaded,
                 Source::Filter => Count::Rejected,
             },
-            Err(error) if error.kind() == ErrorKind::Overloaded => Count::Refused,
+            Err(error) if error.is_refusal() => Count::Refused,
             Err(_) => Count::Failed,
         };
         self.counters.add(count, 1);
     }
+}
+
+/// That is about the client who started the flight. Those who joined it try for themselves.
+fn is_throttled<V>(answer: &Answer<V>) -> bool {
+    answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::Throttled)
 }

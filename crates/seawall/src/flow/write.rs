@@ -83,6 +83,8 @@ impl<K: Key, V: Value> Engine<K, V> {
         change: Change,
     ) -> Result<OpenWrite<'a, K, V>, Error> {
         self.check_open()?;
+        // Once begun, a write must end, so all four of its calls are paid for here.
+        self.layers.call_store(3)?;
         let slot = Slot { name: key.name.clone(), epoch: self.reach_store().await? };
         let (mark, span) = (fastrand::u64(..), self.budget.write_deadline());
         self.store.begin(&slot, mark, span).await?;

@@ -6,6 +6,7 @@
 #[cfg(test)]
 mod contract;
 mod embedded;
+pub(crate) mod ledger;
 #[cfg(feature = "redis")]
 mod redis;
 

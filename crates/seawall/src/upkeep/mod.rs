@@ -1,19 +1,28 @@
 //! The owner of every task that runs for as long as a cache does.
 
+mod budget;
 mod feed;
 mod rebuild;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::defence::limit::Member;
 use crate::flow::Engine;
 use crate::policy::jitter::backoff;
+use crate::store::ledger::Ledger;
 use crate::{Error, Key, Value};
 
-pub(crate) async fn start<K: Key, V: Value>(engine: &Arc<Engine<K, V>>) -> Result<(), Error> {
+pub(crate) async fn start<K: Key, V: Value>(
+    engine: &Arc<Engine<K, V>>,
+    ledger: Option<Arc<dyn Ledger>>,
+) -> Result<(), Error> {
     if engine.store.is_shared() {
         spawn(engine, feed::Tail::open(engine.clone()).await?.follow());
         spawn(engine, replay(engine.clone()));
+    }
+    if let Some(ledger) = ledger {
+        budget::share(engine, Member::join(&engine.budget, ledger).await);
     }
     if engine.gate.is_enabled() {
         spawn(engine, rebuild::run(engine.clone()));
@@ -33,6 +42,8 @@ pub(crate) async fn stop<K: Key, V: Value>(engine: &Engine<K, V>) {
         tracing::warn!(cache = %engine.name, "shut down with invalidations that were never shared");
     }
     engine.closed.cancel();
+    engine.farewells.close();
+    engine.farewells.wait().await;
 }
 
 async fn replay<K: Key, V: Value>(engine: Arc<Engine<K, V>>) {

@@ -13,6 +13,7 @@ mod discovery;
 mod fault;
 mod feed;
 mod layout;
+mod ledger;
 mod names;
 mod router;
 mod script;
@@ -50,6 +51,7 @@ use crate::settings::{DAY, MILLISECOND, within};
 pub struct Store {
     router: Arc<Router>,
     prefix: Arc<str>,
+    nodes: u32,
 }
 
 /// Sets up a [`Store`].
@@ -58,6 +60,7 @@ pub struct StoreBuilder {
     url: String,
     prefix: String,
     timeout: Duration,
+    nodes: u32,
 }
 
 impl Store {
@@ -78,7 +81,7 @@ impl Store {
     /// `key=`. The sentinels' own credentials are `?sentinel_user=` and `sentinel_password=`.
     pub fn builder(url: impl Into<String>) -> StoreBuilder {
         let timeout = Duration::from_millis(250);
-        StoreBuilder { url: url.into(), prefix: "seawall".into(), timeout }
+        StoreBuilder { url: url.into(), prefix: "seawall".into(), timeout, nodes: 1 }
     }
 
     /// The health of each shard. This sends nothing.
@@ -116,11 +119,19 @@ impl StoreBuilder {
         self
     }
 
+    /// The number of nodes in the fleet, assumed until the store has told it. A node that starts
+    /// while the store is down takes this part of each [`Budget`](crate::Budget). Default: 1.
+    pub fn nodes(mut self, nodes: u32) -> Self {
+        self.nodes = nodes;
+        self
+    }
+
     /// Fails with [`ErrorKind::Config`](crate::ErrorKind::Config) for what waiting would not mend:
     /// a bad URL, refused credentials, or a server of the wrong kind or version. A server that
     /// cannot be reached is only a warning in the log, and is connected to when it can be.
     pub async fn connect(self) -> Result<Store, Error> {
-        let Self { url, prefix, timeout } = self;
+        let Self { url, prefix, timeout, nodes } = self;
+        within("nodes", nodes, 1..=1024)?;
         within("timeout", timeout, MILLISECOND..=DAY)?;
         let plain = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-' | '.' | ':');
         if !(1..=128).contains(&prefix.len()) || !prefix.chars().all(plain) {
@@ -130,7 +141,7 @@ impl StoreBuilder {
         }
         let router = Router::connect(Url::parse(&url)?, timeout).await;
         let router = router.map_err(|fault| Error::config(fault.message))?;
-        Ok(Store { router, prefix: prefix.into() })
+        Ok(Store { router, prefix: prefix.into(), nodes })
     }
 }
 

@@ -38,5 +38,6 @@ scripts! {
     JOIN: "feed" "join", needs_room = false;
     CLEAR: "feed" "clear", needs_room = false;
     APPEND: "feed" "append", needs_room = false;
+    SHARE: "share", needs_room = false;
     OPEN_WRITES: "open_writes", needs_room = false;
 }

@@ -1,0 +1,92 @@
+//! A cache as one client sees it.
+
+use std::borrow::Borrow;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use crate::cache::named;
+use crate::defence::layers::Payer;
+use crate::flow::Engine;
+use crate::key::Named;
+use crate::{Error, Key, Lookup, Value};
+
+/// A cache's reads, counted against one client's [`Limits`](crate::Limits). It is made by
+/// [`Cache::client`](crate::Cache::client), and is cheap enough to make for each request.
+///
+/// A read past one of the client's own limits fails with
+/// [`ErrorKind::Throttled`](crate::ErrorKind::Throttled).
+pub struct Client<'a, K, V> {
+    pub(crate) engine: &'a Arc<Engine<K, V>>,
+    pub(crate) payer: Payer,
+}
+
+impl<K: Key, V: Value> Client<'_, K, V> {
+    /// As [`Cache::get`](crate::Cache::get).
+    #[inline]
+    pub async fn get<Q>(self, key: &Q) -> Result<Option<Arc<V>>, Error>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        self.lookup(key).await.map(Lookup::into_value)
+    }
+
+    /// As [`Cache::lookup`](crate::Cache::lookup).
+    #[inline]
+    pub async fn lookup<Q>(self, key: &Q) -> Result<Lookup<V>, Error>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        match self.lookup_local(key) {
+            Some(found) => Ok(found),
+            None => Box::pin(self.miss(key.to_owned())).await,
+        }
+    }
+
+    /// As [`Cache::lookup_local`](crate::Cache::lookup_local).
+    #[inline]
+    pub fn lookup_local<Q>(self, key: &Q) -> Option<Lookup<V>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        self.engine.hit(self.payer, key)
+    }
+
+    pub(crate) async fn miss(self, key: K) -> Result<Lookup<V>, Error> {
+        self.engine.read(self.payer, &[Named::new(key)?]).await?.swap_remove(0)
+    }
+
+    /// As [`Cache::get_many`](crate::Cache::get_many).
+    pub async fn get_many(self, keys: &[K]) -> Result<Vec<Option<Arc<V>>>, Error> {
+        let answers = self.lookup_many(keys).await?;
+        answers.into_iter().map(|answer| answer.map(Lookup::into_value)).collect()
+    }
+
+    /// As [`Cache::lookup_many`](crate::Cache::lookup_many).
+    pub async fn lookup_many(self, keys: &[K]) -> Result<Vec<Result<Lookup<V>, Error>>, Error> {
+        self.engine.read(self.payer, &named(keys)?).await
+    }
+
+    /// As [`Cache::may_exist`](crate::Cache::may_exist).
+    pub async fn may_exist(self, keys: &[K]) -> Result<Vec<bool>, Error> {
+        let keys = named(keys)?;
+        self.engine.layers.admit(self.payer, keys.len() as u32)?;
+        Ok(self.engine.may_exist(&keys).await)
+    }
+}
+
+impl<K, V> Clone for Client<'_, K, V> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<K, V> Copy for Client<'_, K, V> {}
+
+impl<K, V> std::fmt::Debug for Client<'_, K, V> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Client").field("cache", &self.engine.name).finish_non_exhaustive()
+    }
+}
