@@ -41,6 +41,11 @@ impl Process {
         self.signal(Signal::SIGCONT);
     }
 
+    /// Sends SIGHUP.
+    pub fn hang_up(&self) {
+        self.signal(Signal::SIGHUP);
+    }
+
     /// Asks it to end, and waits.
     pub fn terminate(&mut self) -> ExitStatus {
         self.stop_with(Signal::SIGTERM)

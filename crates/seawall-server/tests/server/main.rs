@@ -8,6 +8,7 @@ mod http_origin;
 mod limits;
 mod mysql;
 mod postgres;
+mod resp;
 mod rig;
 mod routes;
 mod service;
