@@ -39,7 +39,10 @@ impl KeyType {
                 _ if is_plain_number(text) => text.into(),
                 number => number.to_string().into(),
             },
-            Self::Unsigned => u64::parse(text)?.to_string().into(),
+            Self::Unsigned => match u64::parse(text)? {
+                _ if is_plain_number(text) => text.into(),
+                number => number.to_string().into(),
+            },
             Self::Collated(collation) => collation.fold(text).into(),
             Self::Uuid => uuid::Uuid::parse(text)?.to_string().into(),
             Self::Date if !is_date(text) => {

@@ -1,5 +1,9 @@
 //! A value or an absence with its deadlines, and its passage to and from the store.
 
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(test, allow(unreachable_pub))]
+pub(crate) mod fuzz;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,8 +11,12 @@ use bytes::Bytes;
 
 use crate::clock::Moment;
 use crate::policy::freshness::Life;
+use crate::settings::TEN_YEARS;
 use crate::store::Record;
 use crate::{Error, ErrorKind, Value};
+
+/// Beyond the longest TTL with full jitter and the longest stale window, and short of overflow.
+const MAX_STORED_MS: u64 = 4 * TEN_YEARS.as_millis() as u64;
 
 pub(crate) struct Entry<V> {
     /// `None` is an absence.
@@ -53,8 +61,13 @@ impl<V> Entry<V> {
 }
 
 impl<V: Value> Entry<V> {
-    /// `None` if the bytes are not a `V`, as after a release that changed the type.
+    /// `None` if the bytes are not a `V`, as after a release that changed the type, or if
+    /// the times are none that a node could have stored.
     pub(crate) fn decode(record: &Record, at: Moment) -> Option<Self> {
+        let times = [record.age_ms, record.fresh_ms, record.keep_ms];
+        if times.iter().any(|time| time.unsigned_abs() > MAX_STORED_MS) {
+            return None;
+        }
         let value = record.bytes.as_deref().map(rmp_serde::from_slice).transpose().ok()?;
         Some(Self::new(value.map(Arc::new), record, at))
     }

@@ -55,6 +55,8 @@ pub use cache::Cache;
 pub use client::Client;
 pub use defence::layers::{LimitStats, Limits, LimitsBuilder};
 pub use defence::limit::{Budget, BudgetBuilder, BudgetStats};
+#[cfg(fuzzing)]
+pub use entry::fuzz::stored_entry;
 pub use error::{Error, ErrorKind, OriginError, WriteOutcome};
 pub use key::{CaseBlind, Key};
 pub use lookup::{Lookup, Source};
