@@ -7,6 +7,10 @@ use crate::node::Node;
 /// Empty while all is well.
 pub(crate) fn degraded(node: &Node) -> Vec<String> {
     let mut faults: Vec<_> = node.store.iter().flat_map(|it| of_store(it.status())).collect();
+    let failing = node.budgets.iter().filter(|(_, budget)| budget.stats().breaker_open);
+    faults.extend(
+        failing.map(|(name, _)| format!("origin {name:?} is failing, and is sent only probes")),
+    );
     for (name, served) in &node.caches {
         let of_cache = of_cache(served.cache.stats());
         faults.extend(of_cache.into_iter().map(|fault| format!("cache {name:?} {fault}")));

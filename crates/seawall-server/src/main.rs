@@ -2,6 +2,7 @@
 
 mod app;
 mod cli;
+mod client;
 mod collation;
 mod config;
 mod health;

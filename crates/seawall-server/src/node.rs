@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use seawall::{Budget, Cache, CacheBuilder, FilterOptions, Store};
+use seawall::{Budget, Cache, CacheBuilder, FilterOptions, Limits, Store};
 
-use crate::config::{CacheConfig, Config, Consistency, FilterConfig, OriginConfig, StoreConfig};
+use crate::client::TrustedProxies;
+use crate::config::{
+    CacheConfig, Config, Consistency, FilterConfig, LimitsConfig, OriginConfig, StoreConfig,
+};
 use crate::key::KeySpec;
 use crate::origin::{Connection, Rows};
 use crate::row::Row;
@@ -28,6 +31,11 @@ pub(crate) struct Node {
     pub(crate) caches: BTreeMap<String, Served>,
     /// `None` is the embedded store.
     pub(crate) store: Option<Store>,
+    pub(crate) budgets: BTreeMap<String, Budget>,
+    /// `None` only in a node that has faults.
+    pub(crate) limits: Option<Limits>,
+    /// `None` if no client has limits, so that nobody need be told apart.
+    pub(crate) proxies: Option<TrustedProxies>,
 }
 
 /// Whether to run the caches, or only to see that they would.
@@ -57,18 +65,28 @@ impl Node {
         }
         let store = open_store(config.store.as_ref()).await;
         let store = store.map_err(|fault| faults.push(fault)).ok().flatten();
+        let limits = limits(&config.limits).context("[limits]");
+        let limits = limits.map_err(|fault| faults.push(fault)).ok();
         for (name, origin) in &config.origins {
-            let opened = connect(name, origin, config).await.context(format!("origin {name:?}"));
+            let opened =
+                connect(name, origin, config, purpose).await.context(format!("origin {name:?}"));
             origins.insert(name, opened.map_err(|fault| faults.push(fault)).ok());
         }
         for (name, cache) in &config.caches {
-            let served = serve(name, cache, &origins, store.as_ref(), purpose).await;
+            let served =
+                serve(name, cache, &origins, store.as_ref(), limits.as_ref(), purpose).await;
             match served.context(format!("cache {name:?}")) {
                 Ok(served) => caches.extend(served.map(|served| (name.clone(), served))),
                 Err(fault) => faults.push(fault),
             }
         }
-        (Self { caches, store }, faults)
+        let budget = |(name, opened): (&&str, &Option<(_, Budget)>)| {
+            Some((name.to_string(), opened.as_ref()?.1.clone()))
+        };
+        let budgets = origins.iter().filter_map(budget).collect();
+        let by_client = config.limits.client.or(config.limits.client_misses);
+        let proxies = by_client.map(|_| config.server.trusted_proxies.clone());
+        (Self { budgets, limits, proxies, caches, store }, faults)
     }
 
     pub(crate) async fn shutdown(&self) {
@@ -79,17 +97,32 @@ impl Node {
 async fn open_store(config: Option<&StoreConfig>) -> Result<Option<Store>> {
     let Some(config) = config else { return Ok(None) };
     let mut store = Store::builder(&config.url);
-    set!(store from config: timeout => humantime_serde::Serde::into_inner);
+    set!(store from config: nodes, timeout => humantime_serde::Serde::into_inner);
     if let Some(prefix) = &config.prefix {
         store = store.prefix(prefix);
     }
     Ok(Some(store.connect().await?))
 }
 
-async fn connect(name: &str, origin: &OriginConfig, all: &Config) -> Result<(Connection, Budget)> {
-    let mut budget = Budget::builder(name);
+fn limits(config: &LimitsConfig) -> Result<Limits> {
+    let mut limits = Limits::builder();
+    set!(limits from config: client, client_misses, node, store);
+    Ok(limits.build()?)
+}
+
+async fn connect(
+    name: &str,
+    origin: &OriginConfig,
+    all: &Config,
+    purpose: Purpose,
+) -> Result<(Connection, Budget)> {
+    Budget::builder(name).build()?;
+    // Under the origin's own name, a check would take a share of a running fleet's budget, and
+    // impose on it the limits that are only being tried.
+    let mut budget =
+        Budget::builder(if purpose == Purpose::Check { "seawall check" } else { name });
     let span = humantime_serde::Serde::into_inner;
-    set!(budget from origin: concurrency, timeout => span, wait => span);
+    set!(budget from origin: concurrency, rate, timeout => span, wait => span);
     let budget = budget.build()?;
     Ok((Connection::open(origin, &all.folder, &budget).await?, budget))
 }
@@ -100,6 +133,7 @@ async fn serve(
     config: &CacheConfig,
     origins: &Origins<'_>,
     store: Option<&Store>,
+    limits: Option<&Limits>,
     purpose: Purpose,
 ) -> Result<Option<Served>> {
     let origin = match (config.origin.as_deref(), origins.first_key_value()) {
@@ -119,6 +153,9 @@ async fn serve(
         let query = (&source, config.load.as_deref().map(str::trim), &config.key);
         let identity = (ROW_FORMAT, connection.database(), query, key.to_string());
         builder = builder.store(store.clone()).identity(serde_json::to_string(&identity)?);
+    }
+    if let Some(limits) = limits {
+        builder = builder.limits(limits.clone());
     }
     let filtered = listable && config.filter.enabled != Some(false);
     let filter = filter(&config.filter).enabled(filtered && purpose == Purpose::Serve);
@@ -155,7 +192,7 @@ fn tune(mut cache: CacheBuilder<String, Row>, config: &CacheConfig) -> CacheBuil
     set!(cache from config: ttl => span, jitter, absent_ttl => span, early_refresh);
     set!(cache from config: stale_while_revalidate => span, stale_if_error => span);
     set!(cache from config: lease => span, consistency => level, max_lag => span);
-    set!(cache from config: local_memory => bytes);
+    set!(cache from config: local_memory => bytes, rate, cost);
     cache.max_value(config.max_value())
 }
 

@@ -10,6 +10,7 @@ use bytesize::ByteSize;
 use humantime_serde::Serde;
 use serde::{Deserialize, Deserializer};
 
+use crate::client::TrustedProxies;
 use crate::key::KeyType;
 
 type Span = Option<Serde<Duration>>;
@@ -19,6 +20,7 @@ type Span = Option<Serde<Duration>>;
 pub(crate) struct Config {
     pub(crate) server: ServerConfig,
     pub(crate) store: Option<StoreConfig>,
+    pub(crate) limits: LimitsConfig,
     pub(crate) origins: BTreeMap<String, OriginConfig>,
     pub(crate) caches: BTreeMap<String, CacheConfig>,
     /// What a relative path starts from.
@@ -36,6 +38,7 @@ pub(crate) struct ServerConfig {
     pub(crate) threads: Option<std::num::NonZeroU8>,
     pub(crate) read_token: Option<String>,
     pub(crate) admin_token: Option<String>,
+    pub(crate) trusted_proxies: TrustedProxies,
     pub(crate) max_connections: std::num::NonZeroU32,
     #[serde(with = "humantime_serde")]
     pub(crate) client_timeout: Duration,
@@ -51,6 +54,7 @@ impl Default for ServerConfig {
             threads: None,
             read_token: None,
             admin_token: None,
+            trusted_proxies: TrustedProxies::default(),
             max_connections: const { std::num::NonZeroU32::new(16_384).expect("not zero") },
             client_timeout: Duration::from_secs(30),
         }
@@ -63,6 +67,16 @@ pub(crate) struct StoreConfig {
     pub(crate) url: String,
     pub(crate) prefix: Option<String>,
     pub(crate) timeout: Span,
+    pub(crate) nodes: Option<u32>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct LimitsConfig {
+    pub(crate) client: Option<u32>,
+    pub(crate) client_misses: Option<u32>,
+    pub(crate) node: Option<u32>,
+    pub(crate) store: Option<u32>,
 }
 
 #[derive(Default, Deserialize)]
@@ -71,6 +85,7 @@ pub(crate) struct OriginConfig {
     pub(crate) url: String,
     pub(crate) timeout: Span,
     pub(crate) concurrency: Option<u32>,
+    pub(crate) rate: Option<u32>,
     pub(crate) wait: Span,
     #[serde(default)]
     pub(crate) headers: BTreeMap<String, String>,
@@ -101,6 +116,8 @@ pub(crate) struct CacheConfig {
     pub(crate) max_lag: Span,
     pub(crate) local_memory: Option<ByteSize>,
     pub(crate) max_value: Option<ByteSize>,
+    pub(crate) rate: Option<u32>,
+    pub(crate) cost: Option<u32>,
     pub(crate) filter: FilterConfig,
 }
 

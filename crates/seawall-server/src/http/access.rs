@@ -15,6 +15,7 @@ use axum::http::{HeaderMap, StatusCode};
 
 use super::App;
 use super::problem::Problem;
+use crate::client::Who;
 use crate::tokens::{Role, Tokens};
 
 impl Tokens {
@@ -55,8 +56,8 @@ fn names_loopback(host: &[u8]) -> bool {
         || name.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }
 
-/// Proof that the request may read.
-pub(super) struct MayRead;
+/// Proof that the request may read, and whose limits it counts against.
+pub(super) struct MayRead(pub(super) Who);
 
 /// Proof that the request may write and invalidate.
 pub(super) struct MayWrite;
@@ -65,7 +66,9 @@ impl FromRequestParts<Arc<App>> for MayRead {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Problem> {
-        app.tokens.is_admin(&parts.headers).map(|_| Self)
+        app.tokens
+            .is_admin(&parts.headers)
+            .map(|_| Self(parts.extensions.get().copied().unwrap_or(Who::ANYONE)))
     }
 }
 

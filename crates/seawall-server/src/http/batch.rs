@@ -52,6 +52,8 @@ struct Item<'a> {
     code: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     detail: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry_after_ms: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -62,7 +64,7 @@ enum Value<'a> {
 }
 
 pub(super) async fn read(
-    _: MayRead,
+    MayRead(who): MayRead,
     State(app): State<Arc<App>>,
     uri: Uri,
     body: Body,
@@ -73,7 +75,7 @@ pub(super) async fn read(
     };
     let keys: Vec<_> = asked.iter().map(|text| canonical(&served.key, text)).collect();
     let valid: Vec<String> = keys.iter().flatten().cloned().collect();
-    let mut found = served.cache.lookup_many(&valid).await?.into_iter();
+    let mut found = served.cache.client(who).lookup_many(&valid).await?.into_iter();
     let answers: Vec<_> = keys
         .into_iter()
         .filter_map(|key| key.map_or_else(|e| Some(Err(e)), |_| found.next()))
@@ -135,8 +137,8 @@ fn item<'a>(key: &'a str, answer: &'a Result<Lookup<Row>, Error>) -> Item<'a> {
     let found = match answer {
         Ok(found) => found,
         Err(error) => {
-            let Problem { status, code, detail, .. } = error.clone().into();
-            return Item { status, code: Some(code), detail: Some(detail), ..item };
+            let Problem { status, code, detail, retry_after_ms, .. } = error.clone().into();
+            return Item { status, code: Some(code), detail: Some(detail), retry_after_ms, ..item };
         }
     };
     let Some(row) = found.value() else { return item };

@@ -5,7 +5,11 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use axum::Router;
+use axum::http::HeaderValue;
+use hyper::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio_io_timeout::TimeoutStream;
@@ -42,11 +46,19 @@ impl Face for Http {
         )
     }
 
-    async fn converse(&self, stream: Stream, _peer: SocketAddr) {
+    async fn converse(&self, stream: Stream, peer: SocketAddr) {
+        let service = service_fn(|mut request: Request<Incoming>| {
+            if let Some(proxies) = &self.app.node.proxies {
+                let lines = request.headers().get_all("x-forwarded-for").iter();
+                let who = proxies.client(peer.ip(), lines.map(HeaderValue::as_bytes));
+                request.extensions_mut().insert(who);
+            }
+            self.service.call(request)
+        });
         let mut stream = TimeoutStream::new(stream);
         stream.set_write_timeout(Some(self.app.client_timeout));
         let stream = TokioIo::new(Box::pin(stream));
-        let mut connection = pin!(self.settings.serve_connection(stream, self.service.clone()));
+        let mut connection = pin!(self.settings.serve_connection(stream, service));
         let draining = self.app.draining.child_token();
         if draining.run_until_cancelled(connection.as_mut()).await.is_none() {
             connection.as_mut().graceful_shutdown();

@@ -17,12 +17,13 @@ use super::{App, request};
 use crate::row::Row;
 
 pub(super) async fn read(
-    _: MayRead,
+    MayRead(who): MayRead,
     State(app): State<Arc<App>>,
     uri: Uri,
 ) -> Result<Response, Problem> {
     let served = app.cache(&uri)?;
-    let (mut response, status) = match served.cache.lookup(&*request::key(&uri, served)?).await {
+    let cache = served.cache.client(who);
+    let (mut response, status) = match cache.lookup(&*request::key(&uri, served)?).await {
         Ok(found) => (found.value().map_or_else(absent, |row| value(row)), cache_status(&found)),
         Err(error) => {
             let forwarded = matches!(error.kind(), ErrorKind::Origin | ErrorKind::Timeout);

@@ -1,7 +1,5 @@
 //! Errors as `application/problem+json` (RFC 9457), each with a stable `code`.
 
-use std::time::Duration;
-
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
@@ -16,14 +14,15 @@ pub(crate) struct Problem {
     pub(crate) detail: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) outcome: Option<&'static str>,
-    #[serde(skip)]
-    pub(crate) retry_after: Option<Duration>,
+    /// `Retry-After` has only whole seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) retry_after_ms: Option<u64>,
 }
 
 impl Problem {
     pub(super) fn new(status: StatusCode, code: &'static str, detail: impl ToString) -> Self {
         let (title, detail) = (status.canonical_reason().unwrap_or_default(), detail.to_string());
-        Self { status: status.as_u16(), title, code, detail, outcome: None, retry_after: None }
+        Self { status: status.as_u16(), title, code, detail, outcome: None, retry_after_ms: None }
     }
 
     pub(super) fn bad_request(detail: impl ToString) -> Self {
@@ -46,6 +45,7 @@ impl From<seawall::Error> for Problem {
             ErrorKind::BadValue => (StatusCode::BAD_REQUEST, "bad_value"),
             ErrorKind::Conflict => (StatusCode::CONFLICT, "conflict"),
             ErrorKind::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            ErrorKind::Throttled => (StatusCode::TOO_MANY_REQUESTS, "throttled"),
             ErrorKind::Overloaded => (StatusCode::SERVICE_UNAVAILABLE, "overloaded"),
             ErrorKind::Store => (StatusCode::SERVICE_UNAVAILABLE, "store_unavailable"),
             ErrorKind::Closed => (StatusCode::SERVICE_UNAVAILABLE, "shutting_down"),
@@ -57,7 +57,9 @@ impl From<seawall::Error> for Problem {
             WriteOutcome::NotCommitted => "not_committed",
             WriteOutcome::Unknown => "unknown",
         });
-        Self { outcome, retry_after: error.retry_after(), ..Self::new(status, code, error) }
+        let retry_after_ms =
+            error.retry_after().map(|wait| wait.as_micros().div_ceil(1000).max(1) as u64);
+        Self { outcome, retry_after_ms, ..Self::new(status, code, error) }
     }
 }
 
@@ -67,8 +69,8 @@ impl IntoResponse for Problem {
         let mut response = (status, axum::Json(&self)).into_response();
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
-        if status == StatusCode::SERVICE_UNAVAILABLE {
-            let seconds = self.retry_after.unwrap_or_default().as_secs_f64().ceil() as u64;
+        if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
+            let seconds = self.retry_after_ms.unwrap_or_default().div_ceil(1000);
             headers.insert(RETRY_AFTER, seconds.max(1).into());
         } else if status == StatusCode::UNAUTHORIZED {
             headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use axum::http::{StatusCode, Uri};
-use seawall::{FilterState, Stats, Store, StoreStatus};
+use seawall::{BudgetStats, FilterState, LimitStats, Limits, Stats, Store, StoreStatus};
 use serde::Serialize;
 
 use super::App;
@@ -20,6 +20,8 @@ pub(super) struct Status {
     uptime_seconds: u64,
     degraded: Vec<String>,
     store: Option<StoreStatus>,
+    limits: Option<LimitStats>,
+    origins: BTreeMap<String, BudgetStats>,
     caches: BTreeMap<String, CacheStatus>,
 }
 
@@ -41,6 +43,8 @@ pub(super) async fn status(_: MayRead, State(app): State<Arc<App>>) -> Json<Stat
         uptime_seconds: app.started.elapsed().as_secs(),
         degraded: degraded(&app.node),
         store: app.node.store.as_ref().map(Store::status),
+        limits: app.node.limits.as_ref().map(Limits::stats),
+        origins: app.node.budgets.iter().map(|(name, it)| (name.clone(), it.stats())).collect(),
         caches: caches.collect(),
     })
 }

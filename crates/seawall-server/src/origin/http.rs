@@ -241,6 +241,10 @@ fn content_type(response: &Response<Incoming>) -> Option<&str> {
 /// Whether the body is the thing itself.
 fn check_whole(response: &Response<Incoming>) -> Result<(), OriginError> {
     match response.headers().get(CONTENT_ENCODING) {
+        // These are about the one key, and say nothing of the origin's health.
+        _ if matches!(response.status().as_u16(), 400 | 403 | 414 | 422 | 451) => {
+            Err(OriginError::declined(format!("the origin answered {}", response.status())))
+        }
         _ if response.status() != StatusCode::OK => {
             Err(format!("the origin answered {}", response.status()).into())
         }

@@ -12,6 +12,7 @@ use super::queue::Answer;
 use super::reply::{OK, Reply, shown};
 use super::session::Session;
 use crate::app::{App, MAX_REPLY};
+use crate::client::Who;
 use crate::node::Served;
 use crate::row::{JSON, Row};
 
@@ -25,17 +26,18 @@ struct Batch<'a> {
 /// A local hit is answered at once, with no allocation.
 pub(super) fn get<'a>(session: &Session<'a>, words: Words<'_>) -> Outcome<Answer<'a>> {
     let (served, key) = locate(session.app, &words[0])?;
-    if let Some(found) = served.cache.lookup_local(&*key) {
+    let cache = served.cache.client(session.who);
+    if let Some(found) = cache.lookup_local(&*key) {
         return Ok(Answer::Now(found.into_value().into()));
     }
     let key = key.into_owned();
-    Ok(Answer::later(Effect::Read, 1, async move { Ok(served.cache.get(&key).await?.into()) }))
+    Ok(Answer::later(Effect::Read, 1, async move { Ok(cache.get(&key).await?.into()) }))
 }
 
 pub(super) fn get_many<'a>(session: &Session<'a>, words: Words<'_>) -> Outcome<Answer<'a>> {
-    let batches = batches(session.app, words)?;
+    let (batches, who) = (batches(session.app, words)?, session.who);
     Ok(Answer::later(Effect::Read, words.len(), async move {
-        let rows = read(batches).await?;
+        let rows = read(who, batches).await?;
         if rows.iter().flatten().map(|row| row.body().len()).sum::<usize>() > MAX_REPLY {
             return Err(too_large("the values come to over 64 MiB; ask for fewer keys"));
         }
@@ -44,16 +46,17 @@ pub(super) fn get_many<'a>(session: &Session<'a>, words: Words<'_>) -> Outcome<A
 }
 
 pub(super) fn exists<'a>(session: &Session<'a>, words: Words<'_>) -> Outcome<Answer<'a>> {
-    let batches = batches(session.app, words)?;
+    let (batches, who) = (batches(session.app, words)?, session.who);
     Ok(Answer::later(Effect::Read, words.len(), async move {
-        Ok(Reply::Integer(read(batches).await?.iter().flatten().count() as i64))
+        Ok(Reply::Integer(read(who, batches).await?.iter().flatten().count() as i64))
     }))
 }
 
 /// One key's error fails them all: clients would hand an error inside an array on as a value.
-async fn read(batches: Vec<Batch<'_>>) -> Outcome<Vec<Option<Arc<Row>>>> {
+async fn read(who: Who, batches: Vec<Batch<'_>>) -> Outcome<Vec<Option<Arc<Row>>>> {
     let found =
-        join_all(batches.iter().map(|batch| batch.served.cache.get_many(&batch.keys))).await;
+        join_all(batches.iter().map(|batch| batch.served.cache.client(who).get_many(&batch.keys)))
+            .await;
     let mut rows = vec![None; batches.iter().map(|batch| batch.keys.len()).sum()];
     for (batch, found) in batches.iter().zip(found) {
         batch.places.iter().zip(found?).for_each(|(place, row)| rows[*place] = row);
@@ -107,8 +110,9 @@ fn ask_gate<'a>(
     let served = session.app.served(text(&words[0])?)?;
     let key = |word| Ok(served.key.canonical(text(word)?)?.into_owned());
     let keys: Vec<String> = words.skip(1).iter().map(key).collect::<Outcome<_>>()?;
+    let cache = served.cache.client(session.who);
     Ok(Answer::later(Effect::Read, keys.len(), async move {
-        Ok(shape(served.cache.may_exist(&keys).await?.into_iter().map(Reply::Boolean).collect()))
+        Ok(shape(cache.may_exist(&keys).await?.into_iter().map(Reply::Boolean).collect()))
     }))
 }
 

@@ -24,6 +24,7 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use self::connection::Connection;
 use self::session::Session;
 use crate::app::App;
+use crate::client::Who;
 use crate::listen::{Face, Stream};
 
 pub(crate) struct Resp {
@@ -44,7 +45,8 @@ impl Face for Resp {
     }
 
     async fn converse(&self, stream: Stream, peer: SocketAddr) {
-        let session = Session::new(&self.app, self.next_id.fetch_add(1, Relaxed));
+        let session =
+            Session::new(&self.app, self.next_id.fetch_add(1, Relaxed), Who::at(peer.ip()));
         if let Err(error) = Connection::new(stream, session).serve().await {
             tracing::debug!("the RESP connection from {peer} ended: {error}");
         }

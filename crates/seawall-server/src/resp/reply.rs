@@ -93,12 +93,12 @@ impl From<Option<Arc<Row>>> for Reply {
 
 /// The code is HTTP's, in capitals.
 impl From<Problem> for Reply {
-    fn from(Problem { code, mut detail, outcome, retry_after, .. }: Problem) -> Self {
+    fn from(Problem { code, mut detail, outcome, retry_after_ms, .. }: Problem) -> Self {
         if let Some(outcome) = outcome {
             let _ = write!(detail, "; outcome={outcome}");
         }
-        if let Some(wait) = retry_after {
-            let _ = write!(detail, "; retry_after_ms={}", wait.as_micros().div_ceil(1000).max(1));
+        if let Some(wait) = retry_after_ms {
+            let _ = write!(detail, "; retry_after_ms={wait}");
         }
         Self::error(&code.to_ascii_uppercase(), detail)
     }

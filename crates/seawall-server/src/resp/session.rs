@@ -7,6 +7,7 @@ use super::frame::Words;
 use super::queue::Answer;
 use super::reply::{OK, Protocol, Reply};
 use crate::app::App;
+use crate::client::Who;
 use crate::tokens::Role;
 
 /// Room for a full batch of the longest keys. It is raised to fit a larger `max_value`.
@@ -18,6 +19,7 @@ const MAX_GREETING: usize = 16 << 10;
 pub(super) struct Session<'a> {
     pub(super) app: &'a App,
     pub(super) id: i64,
+    pub(super) who: Who,
     pub(super) protocol: Protocol,
     /// `None` until the client shows a token.
     pub(super) role: Option<Role>,
@@ -39,11 +41,12 @@ struct Group {
 }
 
 impl<'a> Session<'a> {
-    pub(super) fn new(app: &'a App, id: i64) -> Self {
+    pub(super) fn new(app: &'a App, id: i64, who: Who) -> Self {
         let values = app.node.caches.values().map(|served| served.max_value as usize);
         Self {
             app,
             id,
+            who,
             protocol: Protocol::Resp2,
             role: (!app.tokens.any()).then_some(Role::Admin),
             name: None,

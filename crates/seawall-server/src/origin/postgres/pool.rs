@@ -181,6 +181,8 @@ pub(super) fn failure(error: Error) -> OriginError {
     let message = format!("PostgreSQL: {}", describe(&error));
     match error.code() {
         Some(&SqlState::QUERY_CANCELED) => OriginError::timeout(message),
+        // A data exception, such as a key that custom SQL cannot cast.
+        Some(code) if code.code().starts_with("22") => OriginError::declined(message),
         _ => message.into(),
     }
 }
