@@ -31,6 +31,11 @@ impl Process {
         }))
     }
 
+    /// Its process id.
+    pub fn id(&self) -> u32 {
+        self.0.id()
+    }
+
     /// Stops it from running, with its sockets open.
     pub fn freeze(&self) {
         self.signal(Signal::SIGSTOP);

@@ -59,6 +59,14 @@ fn hit(c: &mut Criterion) {
     measure(c, &runtime, "seawall", async |key| seawall.get(&key).await);
     assert_eq!(seawall.stats().queries, KEYS, "every measured read was a hit");
 
+    let most = 100_000_000;
+    let limits = seawall::Limits::builder().client(most).client_misses(most).node(most).build();
+    let limited = seawall::Cache::builder("rows", origin).ttl(TTL).rate(most);
+    let limited = runtime.block_on(limited.limits(limits.expect("the limits are valid")).build());
+    let limited = limited.expect("the settings are valid");
+    measure(c, &runtime, "seawall with every limit", async |key| limited.client(7).get(&key).await);
+    assert_eq!(limited.stats().refused, 0);
+
     let moka = moka::future::Cache::builder().max_capacity(2 * KEYS).time_to_live(TTL).build();
     measure(c, &runtime, "moka get_with", async |key| {
         moka.get_with(key, async move { Arc::new(row(key)) }).await

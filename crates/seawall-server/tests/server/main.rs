@@ -8,10 +8,13 @@ mod http_origin;
 mod limits;
 mod mysql;
 mod postgres;
+mod rates;
 mod resp;
 mod rig;
 mod routes;
 mod service;
+#[allow(dead_code, reason = "the benchmark uses the rest")]
+mod siege;
 mod sql;
 mod sqlite;
 #[path = "../support/mod.rs"]

@@ -1,4 +1,4 @@
-//! The origin's concurrency cap.
+//! The origin's budget on one node.
 
 use futures_util::future::join_all;
 use seawall::{Budget, ErrorKind, WriteOutcome};
@@ -53,4 +53,63 @@ async fn a_waiting_reader_goes_before_a_refresh() {
     pause(1).await;
     read(&cache, 3).await;
     assert!(cache.lookup(&1).await.unwrap().is_stale(), "the refresh went first");
+}
+
+fn rated(rate: u32) -> Budget {
+    Budget::builder("db").rate(rate).build().unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_rate_is_spent_by_cost_and_what_cannot_be_paid_in_time_is_refused_at_once() {
+    let table = Table::with_rows(0..1000);
+    let cache = unfiltered(&table).cost(5).budget(rated(100)).build().await.unwrap();
+    let reads: Vec<_> = (0..1000).map(|key| spawn_read(&cache, key)).collect();
+    pause(1).await;
+    assert_eq!((table.queries(), cache.stats().refused), (20, 1000 - 39));
+    pause(510).await;
+    assert_eq!(table.queries(), 30);
+    let last = join_all(reads).await.pop().unwrap().unwrap().unwrap_err();
+    assert_eq!((table.queries(), last.retry_after()), (39, Some(SECOND)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_costs_its_keys_and_is_cut_to_what_the_budget_can_pay() {
+    let table = Table::with_rows(0..1000);
+    let cache = unfiltered(&table).cost(2).budget(rated(100)).build().await.unwrap();
+    let started = tokio::time::Instant::now();
+    cache.get_many(&(0..80).collect::<Vec<_>>()).await.unwrap();
+    assert_eq!((table.batches(), started.elapsed().as_millis() / 10), (vec![50, 30], 60));
+}
+
+#[tokio::test(start_paused = true)]
+async fn doubted_keys_get_a_quarter_of_the_rate_and_come_last() {
+    for (real_every, real, doubted) in [(100, 50, 120..=155), (5, 550, 0..=45)] {
+        let table = Table::with_rows(0..5000);
+        let cache = ready(builder(&table).budget(rated(100))).await;
+        let mut guesses = Vec::new();
+        for turn in (0..5000).step_by(5) {
+            guesses.push(spawn_read(&cache, 10_000 + turn));
+            if turn % real_every == 0 {
+                spawn_read(&cache, turn);
+            }
+            pause(5).await;
+        }
+        let queries = table.queries();
+        let found = join_all(guesses.into_iter().filter(JoinHandle::is_finished)).await;
+        let found = found.into_iter().filter(|answer| matches!(answer, Ok(Ok(None)))).count();
+        assert!(doubted.contains(&found) && queries - found >= real, "{found} of {queries}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_a_lasting_overload_the_excess_does_not_wait_to_be_refused() {
+    let (table, budget) = (Table::with_rows(0..10_000), budget(4));
+    let cache = unfiltered(&table).budget(budget.clone()).build().await.unwrap();
+    table.set_delay(40);
+    for key in 0..5000 {
+        spawn_read(&cache, key);
+        pause(1).await;
+        assert!(key < 2500 || budget.stats().waiting <= 60, "{:?}", budget.stats());
+    }
+    assert!(table.queries() >= 500);
 }

@@ -1,9 +1,11 @@
 //! One node on the embedded store, through the public API, on paused time.
 #![allow(clippy::unwrap_used)]
 
+mod breaker;
 mod budget;
 mod failures;
 mod gate;
+mod limits;
 mod reads;
 mod stampede;
 mod writes;

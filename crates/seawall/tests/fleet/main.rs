@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod limits;
 mod outages;
 mod sharing;
 mod topology;

@@ -1,13 +1,13 @@
 //! Connections to one database. A query whose caller leaves is cancelled on the server.
 
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use deadpool_postgres::{Hook, HookError, Manager, Object, PoolError};
 use seawall::{Budget, OriginError, WriteOutcome};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_postgres::config::Host;
 use tokio_postgres::error::{Severity, SqlState};
 use tokio_postgres::{Config, Error};
@@ -18,6 +18,9 @@ use crate::origin::with_causes;
 
 /// How long start-up waits for the database, however short the origin's timeout.
 const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Rare enough that a share which comes and goes costs few new connections.
+const TRIM_EVERY: Duration = Duration::from_secs(2);
 
 pub(crate) struct Pool {
     queries: deadpool_postgres::Pool,
@@ -56,7 +59,21 @@ impl Pool {
         if first.query_one("SELECT lower(chr(201)) = chr(233)", &[]).await?.get(0) {
             pool.nocase = KeyType::TextNocase;
         }
-        Ok(Arc::new(pool))
+        let pool = Arc::new(pool);
+        tokio::spawn(Self::trim(Arc::downgrade(&pool), budget.clone()));
+        Ok(pool)
+    }
+
+    /// Closes idle connections beyond this node's share of the budget. Otherwise every node of a
+    /// fleet would in time hold enough of them for the whole.
+    async fn trim(pool: Weak<Self>, budget: Budget) {
+        loop {
+            sleep(TRIM_EVERY).await;
+            let Some(pool) = pool.upgrade() else { return };
+            let share = budget.stats().share as usize;
+            let mut excess = 0..pool.queries.status().size.saturating_sub(share);
+            pool.queries.retain(|_, _| excess.next().is_none());
+        }
     }
 
     /// Runs `job` on a connection of the pool.

@@ -1,0 +1,88 @@
+//! The origin's breaker.
+
+use seawall::{Budget, ErrorKind, OriginError};
+use seawall_testkit::pause;
+
+use super::*;
+
+fn budget() -> Budget {
+    Budget::builder("db").build().unwrap()
+}
+
+/// Reads a key every 10 ms, and gives the last error.
+async fn fail(cache: &Rows, keys: impl IntoIterator<Item = u64>) -> Error {
+    let mut last = None;
+    for key in keys {
+        last = cache.get(&key).await.err();
+        pause(10).await;
+    }
+    last.unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failing_origin_gets_only_probes_until_one_is_answered() {
+    let (table, budget) = (Table::with_rows(0..2000), budget());
+    let cache = unfiltered(&table).ttl(SECOND).budget(budget.clone()).build().await.unwrap();
+    read(&cache, 0).await;
+    pause(60_000).await;
+    table.set_failing(true);
+    fail(&cache, 1..200).await;
+    let before = table.queries();
+    let refusal = fail(&cache, 200..1200).await;
+    assert_eq!((table.queries() - before, refusal.kind()), (10, ErrorKind::Overloaded));
+    assert!(budget.stats().breaker_open && cache.lookup(&0).await.unwrap().is_stale());
+    table.set_failing(false);
+    tokio::time::sleep(refusal.retry_after().unwrap()).await;
+    for key in 1..100 {
+        assert!(read(&cache, key).await.is_some());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_origin_that_hangs_trips_it_too() {
+    let (table, budget) = (Table::with_rows(0..100), budget());
+    let cache = unfiltered(&table).budget(budget.clone()).build().await.unwrap();
+    table.set_delay(60_000);
+    fail(&cache, 0..20).await;
+    assert!(budget.stats().breaker_open);
+}
+
+#[tokio::test(start_paused = true)]
+async fn neither_a_blip_nor_a_few_keys_that_always_fail_trip_it() {
+    let (table, budget) = (Table::with_rows(0..100), budget());
+    let cache = unfiltered(&table).budget(budget.clone()).build().await.unwrap();
+    table.set_failing(true);
+    assert_eq!(fail(&cache, 0..90).await.kind(), ErrorKind::Origin);
+    table.set_failing(false);
+    read(&cache, 99).await;
+    table.set_failing(true);
+    fail(&cache, (0..1000).map(|turn| turn % 19)).await;
+    assert_eq!(budget.stats().refused, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn neither_bad_keys_nor_broken_constraints_trip_it() {
+    let budget = budget();
+    let picky = async |_: u64| Err::<Option<String>, _>(OriginError::declined("not a key"));
+    let cache = Cache::builder("rows", picky).budget(budget.clone()).build().await.unwrap();
+    assert_eq!(fail(&cache, 0..500).await.kind(), ErrorKind::Origin);
+    for key in 0..500 {
+        let broken = cache.write_with(&key, async { Err(OriginError::conflict("taken")) }).await;
+        assert_eq!(broken.unwrap_err().kind(), ErrorKind::Conflict);
+        pause(10).await;
+    }
+    assert_eq!(budget.stats().refused, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_broken_table_does_not_cut_off_a_sound_one() {
+    let (broken, sound, budget) = (Table::default(), Table::with_rows(0..100), budget());
+    broken.set_failing(true);
+    let broken = unfiltered(&broken).budget(budget.clone()).build().await.unwrap();
+    let sound = unfiltered(&sound).budget(budget.clone()).build().await.unwrap();
+    for key in 0..20 {
+        fail(&broken, key * 50..key * 50 + 50).await;
+        read(&sound, key).await;
+    }
+    assert_eq!(budget.stats().refused, 0);
+}
