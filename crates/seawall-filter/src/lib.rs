@@ -1,24 +1,34 @@
 //! The Bloom filter behind Seawall's gate: its arithmetic and its bits, with no I/O.
 //!
-//! A key sets half of its probes in each of two 512-bit blocks. That takes a few percent more
+//! A key sets half of its probes in each of two blocks of 512 cells. That takes a few percent more
 //! memory than the classic filter, and nearly every absent key is turned away by one cache line.
+//! Both blocks lie in one **split** of under 1 MiB, the unit in which a filter is stored. A full
+//! filter adds a larger **sub-filter** with a tighter rate.
 //!
 //! ```
-//! use seawall_filter::{Bloom, KeyHash, Shape};
+//! use seawall_filter::{Filter, KeyHash, Kind, Recipe};
 //!
-//! let filter = Bloom::new(Shape::for_keys(1_000, 0.0001)?)?;
+//! let mut filter: Filter = Filter::new(Recipe::new(Kind::Bloom, 1_000, 0.0001, 6)?)?;
 //! filter.insert(KeyHash::new(b"42", 7));
 //! assert!(filter.contains(KeyHash::new(b"42", 7)));
 //! # Ok::<(), seawall_filter::Error>(())
 //! ```
 
-mod bloom;
+mod blocks;
+mod cells;
+mod filter;
 mod layout;
+mod recipe;
 mod shape;
+#[cfg(test)]
+mod tests;
+mod vector;
 
-pub use bloom::Bloom;
-pub use layout::KeyHash;
-pub use shape::Shape;
+pub use blocks::{Blocks, Dense, Sparse};
+pub use filter::{Filter, SubFilter};
+pub use layout::{KeyHash, Place};
+pub use recipe::Recipe;
+pub use shape::{Kind, Shape};
 
 /// Why a filter cannot be made.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -30,7 +40,13 @@ pub enum Error {
     /// The number of keys is out of range.
     #[error("capacity must be between 1 and 1e13 keys, not {0}")]
     Capacity(u64),
+    /// The number of sub-filters is out of range.
+    #[error("max_sub_filters must be between 1 and 16, not {0}")]
+    SubFilters(u32),
     /// The allocator refused the bits.
     #[error("the filter needs {0} bytes of memory, which this machine does not have")]
     Memory(u64),
+    /// Stored parts are not those of any filter.
+    #[error("the stored filter is malformed")]
+    Malformed,
 }

@@ -111,7 +111,8 @@ impl<K: Key, V: Value> Cache<K, V> {
     /// On an error, [`Error::write_outcome`] says whether the origin has the change.
     pub async fn put(&self, key: &K, value: V) -> Result<Arc<V>, Error> {
         let stored = self.engine.put(to_write(key)?, value).await?;
-        Ok(stored.expect("a put ends with a value"))
+        let unread = || Error::new(ErrorKind::Origin, "`Origin::write` did not give the row back");
+        stored.ok_or_else(|| unread().with_outcome(WriteOutcome::Committed))
     }
 
     /// Deletes a row through [`Origin::delete`].
@@ -153,9 +154,10 @@ impl<K: Key, V: Value> Cache<K, V> {
         self.engine.clear().await
     }
 
-    /// Starts a rebuild of the filter in the background. The old filter serves meanwhile.
+    /// Starts a rebuild of the filter in the background, for every node. The old filter serves
+    /// meanwhile.
     pub fn rebuild_filter(&self) {
-        self.engine.gate.schedule.now();
+        self.engine.gate.schedule.request();
     }
 
     /// What the cache has done on this node, and the health of its filter.

@@ -37,6 +37,7 @@ mod clock;
 mod defence;
 mod entry;
 mod error;
+mod filter_options;
 mod flow;
 mod key;
 mod lookup;
@@ -58,10 +59,11 @@ pub use defence::limit::{Budget, BudgetBuilder, BudgetStats};
 #[cfg(fuzzing)]
 pub use entry::fuzz::stored_entry;
 pub use error::{Error, ErrorKind, OriginError, WriteOutcome};
+pub use filter_options::{FilterKind, FilterOptions, FilterSize};
 pub use key::{CaseBlind, Key};
 pub use lookup::{Lookup, Source};
 pub use origin::{KeyScan, Origin, Value, Written};
-pub use settings::{Consistency, FilterOptions};
+pub use settings::Consistency;
 pub use stats::{ContactStats, FilterState, FilterStats, Stats};
 #[cfg(feature = "redis")]
 pub use store::{ShardStatus, Store, StoreBuilder, StoreKind, StoreStatus};

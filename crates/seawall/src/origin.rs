@@ -20,7 +20,8 @@ impl<V: Serialize + DeserializeOwned + Send + Sync + 'static> Value for V {}
 /// A scan that cannot finish must yield an error: a stream that just ends is taken to be whole.
 pub type KeyScan<'a, K> = BoxStream<'a, Result<Vec<K>, OriginError>>;
 
-/// What the origin holds after a [`Cache::write_with`](crate::Cache::write_with).
+/// What the origin holds after an [`Origin::write`] or a
+/// [`Cache::write_with`](crate::Cache::write_with).
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Written<V> {
@@ -30,6 +31,11 @@ pub enum Written<V> {
     Absent,
     /// The row was not read back. The next reader loads it.
     Unread,
+    /// As `Value`, and the row was there before this write. Say so only if it is certain.
+    Updated(V),
+    /// As `Absent`, and this very write removed the row, so a counting filter forgets it. Said of
+    /// a row that was not there, this can make the filter reject other rows.
+    Deleted,
 }
 
 /// A database or service that a cache reads through. Only [`load`](Self::load) is required, and a
@@ -78,6 +84,22 @@ pub trait Origin<K: Key, V: Value>: Send + Sync + 'static {
         let _ = key;
         async { Err(OriginError::unsupported("delete")) }
     }
+
+    /// Puts the value, or with `None` deletes the row. Implement this in place of
+    /// [`put`](Self::put) and [`delete`](Self::delete) to tell a counting filter of
+    /// [`Written::Updated`] and [`Written::Deleted`].
+    fn write(
+        &self,
+        key: &K,
+        value: Option<V>,
+    ) -> impl Future<Output = Result<Written<V>, OriginError>> + Send {
+        async move {
+            match value {
+                Some(value) => self.put(key, value).await.map(Written::Value),
+                None => self.delete(key).await.map(|()| Written::Absent),
+            }
+        }
+    }
 }
 
 impl<K, V, F, Fut, E> Origin<K, V> for F
@@ -100,8 +122,7 @@ pub(crate) trait AnyOrigin<K, V>: Send + Sync {
     fn max_batch(&self) -> usize;
     fn keys(&self) -> Option<KeyScan<'_, K>>;
     async fn estimate_keys(&self) -> Result<Option<u64>, OriginError>;
-    async fn put(&self, key: &K, value: V) -> Result<V, OriginError>;
-    async fn delete(&self, key: &K) -> Result<(), OriginError>;
+    async fn write(&self, key: &K, value: Option<V>) -> Result<Written<V>, OriginError>;
 }
 
 #[async_trait]
@@ -123,11 +144,7 @@ impl<K: Key, V: Value, O: Origin<K, V>> AnyOrigin<K, V> for O {
         Origin::estimate_keys(self).await
     }
 
-    async fn put(&self, key: &K, value: V) -> Result<V, OriginError> {
-        Origin::put(self, key, value).await
-    }
-
-    async fn delete(&self, key: &K) -> Result<(), OriginError> {
-        Origin::delete(self, key).await
+    async fn write(&self, key: &K, value: Option<V>) -> Result<Written<V>, OriginError> {
+        Origin::write(self, key, value).await
     }
 }

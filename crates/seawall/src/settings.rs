@@ -4,9 +4,7 @@ use std::fmt::Debug;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use seawall_filter::Shape;
-
-use crate::Error;
+use crate::{Error, FilterOptions};
 
 pub(crate) const MILLISECOND: Duration = Duration::from_millis(1);
 pub(crate) const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -78,10 +76,7 @@ impl Settings {
         within("lease", self.lease, 10 * MILLISECOND..=DAY)?;
         within("max_lag", self.max_lag, 10 * MILLISECOND..=DAY)?;
         within("max_value", self.max_value, 1..=256 << 20)?;
-        within("verify_rate", self.filter.verify_rate, 0.0..=1e6)?;
-        within("rebuild_every", self.filter.rebuild_every, 1000 * MILLISECOND..=TEN_YEARS)?;
-        Shape::for_keys(self.filter.capacity.unwrap_or(1), self.filter.fp_rate)
-            .map_err(Error::config)?;
+        self.filter.check()?;
         if self.consistency == Consistency::Strict {
             self.stale_while_revalidate = Duration::ZERO;
             self.stale_if_error = Duration::ZERO;
@@ -110,64 +105,4 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Error> {
     Err(Error::config(format!(
         "{name:?} cannot name {what}: use up to 128 letters, digits, spaces and _ - . $"
     )))
-}
-
-/// The settings of a cache's Bloom filter, which exists wherever the origin can list its keys.
-#[derive(Debug, Clone)]
-#[must_use]
-pub struct FilterOptions {
-    pub(crate) enabled: bool,
-    pub(crate) trust: bool,
-    pub(crate) fp_rate: f64,
-    pub(crate) capacity: Option<u64>,
-    pub(crate) verify_rate: f64,
-    pub(crate) rebuild_every: Duration,
-}
-
-impl Default for FilterOptions {
-    fn default() -> Self {
-        Self {
-            enabled: true,
-            trust: false,
-            fp_rate: 0.0001,
-            capacity: None,
-            verify_rate: 10.0,
-            rebuild_every: Duration::from_secs(6 * 3600),
-        }
-    }
-}
-
-impl FilterOptions {
-    /// Whether to build a filter at all. Default: true.
-    pub fn enabled(self, enabled: bool) -> Self {
-        Self { enabled, ..self }
-    }
-
-    /// Your word that every insert goes through the cache or is announced with
-    /// [`invalidate`](crate::Cache::invalidate). Only then does the gate reject keys. Without it,
-    /// keys that the filter doubts share a quarter of the origin's permits. Default: false.
-    pub fn trust(self, trust: bool) -> Self {
-        Self { trust, ..self }
-    }
-
-    /// The share of absent keys that may pass a full filter. Default: 0.0001.
-    pub fn fp_rate(self, fp_rate: f64) -> Self {
-        Self { fp_rate, ..self }
-    }
-
-    /// The number of keys to make room for. Default: from the number of keys, with room to grow.
-    pub fn capacity(self, keys: u64) -> Self {
-        Self { capacity: Some(keys), ..self }
-    }
-
-    /// How many rejections a second are still put to the origin, to notice rows that were
-    /// inserted unannounced. Default: 10.
-    pub fn verify_rate(self, verify_rate: f64) -> Self {
-        Self { verify_rate, ..self }
-    }
-
-    /// How often to rebuild, which forgets deleted keys. Default: 6 hours.
-    pub fn rebuild_every(self, rebuild_every: Duration) -> Self {
-        Self { rebuild_every, ..self }
-    }
 }

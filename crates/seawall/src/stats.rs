@@ -69,9 +69,9 @@ pub struct FilterStats {
     pub state: FilterState,
     /// Whether the gate rejects keys. While false it is open, and only ranks them.
     pub rejecting: bool,
-    /// Keys in the filter, deleted ones included.
+    /// Keys in the filter, with the deleted ones that it has not forgotten.
     pub keys: u64,
-    /// The memory that its bits take.
+    /// What its cells take, in the store and in each mirror.
     pub bytes: u64,
     /// The number of parts that its bits are cut into.
     pub splits: u64,
@@ -85,7 +85,11 @@ pub struct FilterStats {
     pub observed_fp_rate: Option<f64>,
     /// While a key scan runs: the keys read so far.
     pub scanned: Option<u64>,
-    /// Why the last build failed, until one succeeds.
+    /// Whether this is the one node of a fleet that builds the filter and keeps the store's copy.
+    pub keeper: bool,
+    /// The lost splits that this node has written again from its mirror.
+    pub repairs: u64,
+    /// Why the filter could not be built, stored or loaded, until that succeeds.
     pub error: Option<String>,
 }
 

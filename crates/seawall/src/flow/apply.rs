@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Engine;
+use crate::defence::gate::{Evidence, Standing};
 use crate::key::Name;
 use crate::policy::rules::Rule;
 use crate::store::Change;
@@ -20,7 +21,7 @@ impl<K: Key, V: Value> Engine<K, V> {
                 self.forget(name);
             }
             Change::Deleted(name) => self.forget(name),
-            Change::Unannounced if self.gate.open() => {
+            Change::Unannounced if self.gate.open(Standing::Bypassed) => {
                 tracing::warn!(
                     cache = %self.name,
                     "a row was inserted without a write or invalidation through Seawall; the gate \
@@ -29,12 +30,14 @@ impl<K: Key, V: Value> Engine<K, V> {
                 self.gate.schedule.after_strike();
             }
             Change::Unannounced => {}
+            Change::Rebuild => self.gate.schedule.now(),
+            Change::Tally(tally) => self.gate.tally(tally),
         }
     }
 
     /// Any change may have been missed.
     pub(crate) fn reset(&self) {
-        self.gate.open();
+        self.gate.open(Standing::Behind);
         self.flights.fence_all();
         self.local.clear();
         self.gate.schedule.soon();
@@ -51,8 +54,8 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     /// A row exists. If the gate would have rejected it and nothing announces it soon, the gate
     /// cannot be trusted with any other key either.
-    pub(super) fn note_found(self: &Arc<Self>, name: &Name) {
-        if !self.gate.found(name) {
+    pub(super) fn note_found(self: &Arc<Self>, name: &Name, evidence: &Evidence) {
+        if !self.gate.found(name, evidence) {
             return;
         }
         let (engine, name) = (self.clone(), name.clone());
@@ -60,8 +63,11 @@ impl<K: Key, V: Value> Engine<K, V> {
             tokio::time::sleep(GRACE).await;
             if engine.gate.convict(&name) {
                 engine.apply(&Change::Unannounced);
-                // If this is lost, the other nodes' own verification is what remains.
-                let _ = engine.store.append(engine.node, &[Change::Unannounced], None).await;
+                // The node that has to rebuild the filter may be another.
+                while engine.store.append(engine.node, &[Change::Unannounced], None).await.is_err()
+                {
+                    tokio::time::sleep(GRACE).await;
+                }
             }
         }));
     }

@@ -7,6 +7,7 @@ use super::load::Load;
 use super::{Engine, together};
 use crate::clock::Moment;
 use crate::defence::flight::Pilot;
+use crate::defence::gate::Evidence;
 use crate::defence::layers::Payer;
 use crate::defence::lease::Lease;
 use crate::defence::limit::Priority;
@@ -137,7 +138,7 @@ impl<K: Key, V: Value> Engine<K, V> {
     /// Answers the flight's readers, and keeps the entry unless the flight was fenced.
     pub(super) fn land(self: &Arc<Self>, errand: Errand<K, V>, entry: Entry<V>, source: Source) {
         if !entry.is_absence() {
-            self.note_found(&errand.key.name);
+            self.note_found(&errand.key.name, &Evidence::NONE);
         }
         errand.pilot.land(entry, source, |entry| self.local.keep(&errand.key.key, entry.clone()));
     }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::fetch::Errand;
 use super::{Engine, together};
 use crate::clock::Moment;
+use crate::defence::gate::Evidence;
 use crate::defence::lease::Lease;
 use crate::entry::{Entry, encode};
 use crate::policy::jitter::lengthen;
@@ -63,12 +64,12 @@ impl<K: Key, V: Value> Engine<K, V> {
         let mut record = match self.record(&errand.key.key, value.as_ref(), sent.since(asked)) {
             Ok(record) => record,
             Err(error) => {
-                self.note_found(&errand.key.name);
+                self.note_found(&errand.key.name, &Evidence::NONE);
                 return errand.pilot.fail(error);
             }
         };
         if value.is_none() {
-            self.gate.observe_absent(&errand.key.name);
+            self.gate.observe_absent(&errand.key.name, &Evidence::NONE);
         }
         let filled = match lease {
             Some(lease) => lease.fill(&record).await.ok(),

@@ -9,6 +9,7 @@
 
 mod admit;
 mod apply;
+mod ask_gate;
 mod fetch;
 mod hit;
 mod invalidate;

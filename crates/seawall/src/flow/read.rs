@@ -8,7 +8,7 @@ use super::Engine;
 use super::fetch::Errand;
 use crate::clock::Moment;
 use crate::defence::flight::{Flight, Progress};
-use crate::defence::gate::Verdict;
+use crate::defence::gate::{Evidence, Verdict};
 use crate::defence::layers::Payer;
 use crate::defence::limit::Priority;
 use crate::entry::Entry;
@@ -49,14 +49,16 @@ impl<K: Key, V: Value> Engine<K, V> {
         let (arrived, latest_flight) = (self.clock.now(), self.flights.latest());
         let mut reader = Reader { payer, arrived, latest_flight, current: self.alone };
         let mut answers: Vec<Option<Answer<V>>> = keys.iter().map(|_| None).collect();
-        let mut behind = !reader.current && keys.iter().any(|key| self.needs_catch_up(key));
+        let evidence = &self.gather_evidence(keys).await;
+        let mut behind =
+            !reader.current && keys.iter().any(|key| self.needs_catch_up(key, evidence));
         while answers.iter().any(Option::is_none) {
             if behind && !reader.current {
                 reader.current = self.contact.catch_up().await;
             }
             let mut misses = Vec::new();
             for (index, (key, answer)) in keys.iter().zip(&mut answers).enumerate() {
-                match answer.is_none().then(|| self.look(key, reader)) {
+                match answer.is_none().then(|| self.look(key, reader, evidence)) {
                     Some(Ok(found)) => *answer = Some(Ok(found)),
                     Some(Err(priority)) => misses.push(Miss { index, key, priority }),
                     None => {}
@@ -71,21 +73,27 @@ impl<K: Key, V: Value> Engine<K, V> {
             // A key that is still open met an answer that may predate this reader.
             behind = true;
         }
+        self.review_evidence(keys, &answers, evidence);
         let answers = answers.into_iter().flatten().map(|answer| self.settle(payer, answer));
         Ok(answers.inspect(|answer| self.count(answer)).collect())
     }
 
     /// Whether this node's own answer is one that the reader must be current to take.
-    fn needs_catch_up(&self, key: &Named<K>) -> bool {
+    fn needs_catch_up(&self, key: &Named<K>, evidence: &Evidence) -> bool {
         let absent = || match self.local.get(&key.key) {
             Some(entry) => entry.is_absence(),
-            None => self.gate.judge(&key.name) == Verdict::Absent,
+            None => self.gate.judge(&key.name, evidence) == Verdict::Absent,
         };
-        self.must_be_current(false) || (self.must_be_current(true) && absent())
+        self.must_be_current(false) || (self.rejection_must_be_current() && absent())
     }
 
     /// Asks the local tier and then the gate. Without an answer, says how urgent the load is.
-    fn look(self: &Arc<Self>, key: &Named<K>, reader: Reader) -> Result<Lookup<V>, Priority> {
+    fn look(
+        self: &Arc<Self>,
+        key: &Named<K>,
+        reader: Reader,
+        evidence: &Evidence,
+    ) -> Result<Lookup<V>, Priority> {
         let now = self.clock.now();
         if let Some(entry) = self.local.get(&key.key) {
             if let Some(found) = self.serve(&entry, Source::Local, reader, now) {
@@ -98,15 +106,15 @@ impl<K: Key, V: Value> Engine<K, V> {
                 return Err(Priority::Waiting);
             }
         }
-        let heard =
-            reader.current || (!self.must_be_current(true) && now < self.contact.trusted_until());
-        match self.gate.judge(&key.name) {
+        let heard = reader.current
+            || (!self.rejection_must_be_current() && now < self.contact.trusted_until());
+        match self.judge(key, evidence) {
             Verdict::Maybe => Err(Priority::Waiting),
             Verdict::Absent if heard && self.gate.should_verify(&key.name, now) => {
                 Err(Priority::Spare)
             }
             Verdict::Absent if heard => {
-                self.gate.observe_absent(&key.name);
+                self.gate.observe_absent(&key.name, evidence);
                 Ok(Lookup::rejected())
             }
             Verdict::Absent | Verdict::Doubted => Err(Priority::Doubted),

@@ -4,6 +4,7 @@ use std::slice;
 use std::sync::Arc;
 
 use super::Engine;
+use super::ask_gate::Proof;
 use crate::clock::Moment;
 use crate::defence::limit::Priority;
 use crate::entry::Entry;
@@ -32,7 +33,7 @@ impl<K: Key, V: Value> Engine<K, V> {
     ) -> Result<Option<Arc<V>>, Error> {
         let engine = self.clone();
         self.detach(async move {
-            let commit = async { engine.origin.put(&key.key, value).await.map(Written::Value) };
+            let commit = engine.origin.write(&key.key, Some(value));
             engine.write(&key, Change::Written, commit).await
         })
         .await
@@ -41,7 +42,7 @@ impl<K: Key, V: Value> Engine<K, V> {
     pub(crate) async fn delete(self: &Arc<Self>, key: Named<K>) -> Result<(), Error> {
         let engine = self.clone();
         self.detach(async move {
-            let commit = async { engine.origin.delete(&key.key).await.map(|()| Written::Absent) };
+            let commit = engine.origin.write(&key.key, None);
             engine.write(&key, Change::Deleted, commit).await.map(drop)
         })
         .await
@@ -62,18 +63,20 @@ impl<K: Key, V: Value> Engine<K, V> {
             self.counters.add(Count::Writes, 1);
             permit.write(commit).await
         };
-        let value = match committed.await {
-            Ok(Written::Value(value)) => Some(Arc::new(value)),
-            Ok(Written::Absent) => None,
-            Ok(Written::Unread) => return write.end(None).await.map(|()| None),
+        let outcome = committed.await;
+        let proof = Proof::of(&outcome);
+        let value = match outcome {
+            Ok(Written::Value(value) | Written::Updated(value)) => Some(Arc::new(value)),
+            Ok(Written::Absent | Written::Deleted) => None,
+            Ok(Written::Unread) => return write.end(None, proof).await.map(|()| None),
             Err(error) if error.write_outcome() == Some(WriteOutcome::Unknown) => {
                 return Err(error);
             }
-            Err(error) => return write.end(None).await.or(Ok(())).and(Err(error)),
+            Err(error) => return write.end(None, proof).await.or(Ok(())).and(Err(error)),
         };
         // A value that is too large to hold was committed all the same.
         let record = self.record(&key.key, value.as_deref(), self.clock.now().since(started)).ok();
-        write.end(record.map(|record| (value.clone(), record))).await?;
+        write.end(record.map(|record| (value.clone(), record)), proof).await?;
         Ok(value)
     }
 
@@ -88,10 +91,11 @@ impl<K: Key, V: Value> Engine<K, V> {
         let slot = Slot { name: key.name.clone(), epoch: self.reach_store().await? };
         let (mark, span) = (fastrand::u64(..), self.budget.write_deadline());
         self.store.begin(&slot, mark, span).await?;
+        let changes: Vec<_> = [change.clone()].into_iter().chain(self.opening(mark)).collect();
         if Rule::BeginIsAnnounced.holds() {
-            self.store.append(self.node, slice::from_ref(&change), Some(span)).await?;
+            self.store.append(self.node, &changes, Some(span)).await?;
         }
-        self.apply(&change);
+        changes.iter().for_each(|change| self.apply(change));
         let deadline = self.clock.now() + span;
         Ok(OpenWrite { engine: self, key, change, mark, deadline, ended: false })
     }
@@ -109,11 +113,16 @@ impl<K: Key, V: Value> Engine<K, V> {
 }
 
 impl<K: Key, V: Value> OpenWrite<'_, K, V> {
-    async fn end(mut self, stored: Option<(Option<Arc<V>>, Record)>) -> Result<(), Error> {
+    async fn end(
+        mut self,
+        stored: Option<(Option<Arc<V>>, Record)>,
+        proof: Proof,
+    ) -> Result<(), Error> {
         self.ended = true;
         let (engine, key, change) = (self.engine.clone(), self.key.clone(), self.change.clone());
         let mark = self.mark;
-        let ended = self.engine.detach(async move { engine.end(&key, change, mark, stored).await });
+        let ended =
+            self.engine.detach(async move { engine.end(&key, change, mark, stored, proof).await });
         ended.await.map_err(|error| error.with_outcome(WriteOutcome::Committed))
     }
 }
@@ -127,7 +136,7 @@ impl<K: Key, V: Value> Drop for OpenWrite<'_, K, V> {
         let left = self.deadline.since(engine.clock.now());
         self.engine.runtime.spawn(engine.closed.clone().run_until_cancelled_owned(async move {
             tokio::time::sleep(left).await;
-            engine.end(&key, Change::Written(key.name.clone()), mark, None).await
+            engine.end(&key, Change::Written(key.name.clone()), mark, None, Proof::Unknown).await
         }));
     }
 }
@@ -140,10 +149,13 @@ impl<K: Key, V: Value> Engine<K, V> {
         change: Change,
         mark: u64,
         stored: Option<(Option<Arc<V>>, Record)>,
+        proof: Proof,
     ) -> Result<(), Error> {
         if let Change::Written(name) = &change {
             self.gate.add(name);
         }
+        let settlement = self.settlement(&change, mark, proof);
+        settlement.iter().for_each(|settlement| self.apply(settlement));
         // Holding the key's flight lets a later write fence this one's value as it would a load's.
         let hold = self.flights.take_over(&key.name);
         self.local.remove(&key.key);
@@ -158,7 +170,8 @@ impl<K: Key, V: Value> Engine<K, V> {
         if !hold.withdraw(|| entry.into_iter().for_each(|entry| self.local.keep(&key.key, entry))) {
             self.forget(&key.name);
         }
-        let announced = self.store.append(self.node, &[change], None).await;
+        let changes: Vec<_> = [change].into_iter().chain(settlement).collect();
+        let announced = self.store.append(self.node, &changes, None).await;
         taken.and(announced).map_err(|error| self.owe(slice::from_ref(&key.name), &error))
     }
 }

@@ -10,6 +10,7 @@ use super::history::{Hearing, Mishap, Stamp};
 use super::scenario::{LATENCY, pause, pick};
 use super::world::Node;
 use crate::key::Name;
+use crate::store::shelf::Shelf;
 use crate::store::{Ask, Backend, Change, Embedded, Fetched, Page, Position, Record, Slot};
 use crate::{Error, ErrorKind};
 
@@ -120,6 +121,10 @@ fn lost() -> Error {
 impl Backend for Link {
     fn is_shared(&self) -> bool {
         true
+    }
+
+    fn shelf(&self) -> Option<&dyn Shelf> {
+        Some(self)
     }
 
     async fn fetch(&self, slot: &Slot, ask: Ask) -> Result<Fetched, Error> {

@@ -8,14 +8,17 @@
 //! workload   what callers do, and what befalls the fleet meanwhile
 //! history    all that was seen from outside the caches
 //! check      holds a history against the five promises
+//! filter     a workload and a check of its own, for the filter
 //! ```
 //!
 //! `SEAWALL_SEED=n` replays one seed, and `SEAWALL_SEEDS=n` sets how many are run. Everything
 //! random, here and in the caches, comes from `fastrand`'s generator for the thread.
 
 mod check;
+mod filter;
 mod history;
 mod link;
+mod link_shelf;
 mod origin;
 mod scenario;
 mod workload;
@@ -43,17 +46,17 @@ fn verdict(seed: u64) -> Result<(), Violation> {
     check::all(&scenario, &history)
 }
 
-fn seeds() -> Range<u64> {
+fn seeds_up_to(default: u64) -> Range<u64> {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
     match number("SEAWALL_SEED") {
         Some(seed) => seed..seed + 1,
-        None => 0..number("SEAWALL_SEEDS").unwrap_or(1000),
+        None => 0..number("SEAWALL_SEEDS").unwrap_or(default),
     }
 }
 
 #[test]
 fn every_seed_keeps_the_promises() {
-    let seeds = seeds();
+    let seeds = seeds_up_to(1000);
     let next = AtomicU64::new(seeds.start);
     let work = || {
         let ours = std::iter::repeat_with(|| next.fetch_add(1, SeqCst));

@@ -56,7 +56,7 @@ impl Rows {
     }
 
     /// Once sent, a write commits whatever becomes of its caller.
-    pub(super) async fn write(
+    pub(super) async fn commit(
         &self,
         key: u64,
         value: Option<u64>,
@@ -112,11 +112,11 @@ impl Origin<u64, u64> for Rows {
 
     /// A put's value is its index in the history.
     async fn put(&self, key: &u64, value: u64) -> Result<u64, OriginError> {
-        self.write(*key, Some(value), value as usize).await.map(|()| value)
+        self.commit(*key, Some(value), value as usize).await.map(|()| value)
     }
 
     async fn delete(&self, key: &u64) -> Result<(), OriginError> {
         let change = self.0.deleting.lock()[key];
-        self.write(*key, None, change).await
+        self.commit(*key, None, change).await
     }
 }

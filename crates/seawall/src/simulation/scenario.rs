@@ -108,7 +108,7 @@ impl Scenario {
             .stale_while_revalidate(ms(self.stale_while_revalidate))
             .stale_if_error(ms(self.stale_if_error))
             .local_memory(self.local_memory)
-            .filter(filter.capacity(64).verify_rate(self.verify_rate))
+            .filter(filter.capacity(64).mirror(chance(0.7)).verify_rate(self.verify_rate))
             .budget(budget.timeout(ms(self.timeout)).wait(ms(self.wait)).build().unwrap())
     }
 

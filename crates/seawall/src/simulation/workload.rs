@@ -190,7 +190,7 @@ impl Client {
         let change = self.open(Kind::Write, vec![key]);
         let value = chance(0.7).then_some(change as u64);
         let transaction = async {
-            Rows(self.node.clone()).write(key, value, change).await?;
+            Rows(self.node.clone()).commit(key, value, change).await?;
             Ok(if chance(0.3) {
                 Written::Unread
             } else {

@@ -83,15 +83,19 @@ impl World {
         self.history.lock().rows[key as usize].push(Commit { at, value, by });
     }
 
-    pub(super) async fn start_node(self: &Arc<Self>) -> (Arc<Node>, Cache<u64, u64>) {
-        let node = Arc::new(Node {
+    pub(super) fn add_node(self: &Arc<Self>) -> Arc<Node> {
+        Arc::new(Node {
             id: self.nodes.fetch_add(1, SeqCst),
             world: self.clone(),
             partition: Mutex::default(),
             behind: AtomicBool::new(false),
             deleting: Mutex::default(),
             dead: AtomicBool::new(false),
-        });
+        })
+    }
+
+    pub(super) async fn start_node(self: &Arc<Self>) -> (Arc<Node>, Cache<u64, u64>) {
+        let node = self.add_node();
         let cache = self.scenario.configure(Cache::builder("rows", Rows(node.clone())));
         let cache = cache.build_on(Arc::new(Link(node.clone()))).await.unwrap();
         (node, cache)

@@ -9,6 +9,8 @@ mod embedded;
 pub(crate) mod ledger;
 #[cfg(feature = "redis")]
 mod redis;
+pub(crate) mod shelf;
+pub(crate) mod tally;
 
 use std::time::Duration;
 
@@ -18,6 +20,8 @@ use bytes::Bytes;
 pub(crate) use self::embedded::Embedded;
 #[cfg(feature = "redis")]
 pub use self::redis::{ShardStatus, Store, StoreBuilder, StoreKind, StoreStatus};
+use self::shelf::Shelf;
+use self::tally::Tally;
 use crate::Error;
 use crate::key::Name;
 
@@ -84,6 +88,9 @@ pub(crate) enum Change {
     Deleted(Name),
     /// A row exists that nobody announced, so the filter has lost its grounds.
     Unannounced,
+    /// A node asks the keeper for a new filter.
+    Rebuild,
+    Tally(Tally),
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -112,6 +119,11 @@ pub(crate) enum Page {
 pub(crate) trait Backend: Send + Sync {
     /// Whether other nodes can be using it. If not, there is no feed to follow.
     fn is_shared(&self) -> bool;
+
+    /// Where the nodes keep their filter. With none, each builds its own.
+    fn shelf(&self) -> Option<&dyn Shelf> {
+        None
+    }
 
     async fn fetch(&self, slot: &Slot, ask: Ask) -> Result<Fetched, Error>;
 

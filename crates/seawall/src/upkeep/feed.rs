@@ -87,6 +87,7 @@ impl<K: Key, V: Value> Tail<K, V> {
             // This node applied its own changes as it made them.
             let theirs = events.iter().filter(|event| event.node != engine.node);
             theirs.for_each(|event| engine.apply(&event.change));
+            engine.gate.follow(&events);
             position.number += events.len() as u64;
             *self.position.lock() = Some(position);
             if events.len() < PAGE_LENGTH {
@@ -97,6 +98,7 @@ impl<K: Key, V: Value> Tail<K, V> {
         let position = engine.store.join().await?;
         engine.contact.enter(position.epoch);
         engine.reset();
+        engine.gate.join(&position);
         if self.position.lock().replace(position).is_some() {
             tracing::warn!(cache = %engine.name, "the feed was cleared or lost; starting afresh");
         }

@@ -2,7 +2,7 @@
 
 mod budget;
 mod feed;
-mod rebuild;
+mod filter;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,7 +25,7 @@ pub(crate) async fn start<K: Key, V: Value>(
         budget::share(engine, Member::join(&engine.budget, ledger).await);
     }
     if engine.gate.is_enabled() {
-        spawn(engine, rebuild::run(engine.clone()));
+        filter::start(engine);
     }
     Ok(())
 }

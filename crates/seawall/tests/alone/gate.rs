@@ -22,13 +22,13 @@ async fn a_million_absent_keys_cost_the_false_positive_and_verification_rates() 
         assert!(cache.get_many(&keys).await.unwrap().iter().all(Option::is_none));
         pause(100).await;
     }
-    // The filter is full, so 100 are expected to pass it, give or take 10; 105 are verified.
+    // The filter is full, and has half of the rate, so 50 are expected to pass it; 105 are verified.
     let loaded = table.batches().iter().sum::<usize>() - before;
-    assert!((150..=235).contains(&loaded), "{loaded}");
+    assert!((125..=185).contains(&loaded), "{loaded}");
     for row in cache.lookup_many(&rows).await.unwrap() {
         assert_eq!(row.unwrap().source(), Source::Local);
     }
-    assert!(cache.stats().filter.observed_fp_rate.unwrap() < 0.00013);
+    assert!(cache.stats().filter.observed_fp_rate.unwrap() < 0.00008);
 }
 
 #[tokio::test(start_paused = true)]

@@ -12,6 +12,7 @@ pub(crate) struct Schedule {
     every: Duration,
     state: Mutex<State>,
     moved: Notify,
+    requested: Notify,
 }
 
 struct State {
@@ -21,16 +22,46 @@ struct State {
     failures: u32,
     /// Openings for unannounced rows, and the time at which they are forgiven.
     strikes: (u32, Instant),
+    /// Rebuilds for a drifting rate, and the time before which there is no other.
+    drifts: (u32, Instant),
 }
 
 impl Schedule {
     pub(super) fn new(every: Duration) -> Self {
         let now = Instant::now();
-        let state = State { due: now, not_before: now, failures: 0, strikes: (0, now) };
-        Self { every, state: Mutex::new(state), moved: Notify::new() }
+        let state =
+            State { due: now, not_before: now, failures: 0, strikes: (0, now), drifts: (0, now) };
+        Self { every, state: Mutex::new(state), moved: Notify::new(), requested: Notify::new() }
     }
 
-    /// Someone asked for it.
+    /// This node wants it, and the keeper may be another.
+    pub(crate) fn request(&self) {
+        self.now();
+        self.requested.notify_one();
+    }
+
+    pub(crate) async fn requested(&self) {
+        self.requested.notified().await;
+    }
+
+    /// Too many absent keys pass. Callers choose the keys, so these rebuilds back off.
+    pub(super) fn after_drift(&self) {
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        if now >= state.drifts.1 {
+            let drifts = if now < state.drifts.1 + self.every { state.drifts.0 } else { 0 };
+            let pause = backoff(120 * SECOND, self.every, drifts, fastrand::f64());
+            state.drifts = (drifts + 1, now + pause);
+            drop(state);
+            self.request();
+        }
+    }
+
+    /// Another node's filter of this age was taken, which answers every earlier reason.
+    pub(crate) fn after_load(&self, age: Duration) {
+        self.state.lock().due = Instant::now() + self.every.saturating_sub(age);
+    }
+
+    /// Some node asked for it.
     pub(crate) fn now(&self) {
         self.advance(|_| Instant::now());
     }

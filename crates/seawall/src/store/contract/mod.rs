@@ -3,6 +3,7 @@
 
 mod feed;
 mod keys;
+mod shelf;
 
 use std::sync::Arc;
 
@@ -39,6 +40,8 @@ async fn holds(open: impl Fn(&str) -> Shared) {
         feed::a_clear_is_a_gap,
         feed::open_writes_are_listed_until_their_deadline,
         feed::a_wait_ends_with_an_event_or_its_time,
+        shelf::only_the_keeper_saves_and_only_over_what_it_saw,
+        shelf::a_patch_needs_the_seal_that_it_saw_and_never_makes_a_split,
     ])
     .await;
     feed::falling_too_far_behind_is_a_gap(open("behind")).await;

@@ -10,6 +10,7 @@ impl Embedded {
     /// Loses everything, as Redis does in a restart.
     pub(crate) fn flush(&self) {
         self.keys.lock().clear();
+        self.shelf.flush();
         self.feed.forget_open_writes();
         self.feed.restart();
     }

@@ -8,6 +8,8 @@ mod feed;
 mod key_state;
 #[cfg(test)]
 mod mishaps;
+#[cfg(test)]
+mod shelf;
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -26,11 +28,19 @@ pub(crate) struct Embedded {
     shared: bool,
     keys: Mutex<HashMap<Name, KeyState>>,
     feed: Feed,
+    #[cfg(test)]
+    pub(crate) shelf: shelf::EmbeddedShelf,
 }
 
 impl Embedded {
     pub(crate) fn alone() -> Self {
-        Self { shared: false, keys: Mutex::default(), feed: Feed::new() }
+        Self {
+            shared: false,
+            keys: Mutex::default(),
+            feed: Feed::new(),
+            #[cfg(test)]
+            shelf: shelf::EmbeddedShelf::new(),
+        }
     }
 
     #[cfg(test)]
@@ -59,6 +69,11 @@ impl Embedded {
 impl Backend for Embedded {
     fn is_shared(&self) -> bool {
         self.shared
+    }
+
+    #[cfg(test)]
+    fn shelf(&self) -> Option<&dyn super::shelf::Shelf> {
+        self.shared.then_some(&self.shelf as _)
     }
 
     async fn fetch(&self, slot: &Slot, ask: Ask) -> Result<Fetched, Error> {

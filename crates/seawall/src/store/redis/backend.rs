@@ -14,6 +14,7 @@ use super::router::Router;
 use super::script::{BEGIN, END, END_WITH_RECORD, FETCH, FILL, RELEASE, RENEW, Script};
 use crate::Error;
 use crate::key::Name;
+use crate::store::shelf::Shelf;
 use crate::store::{Ask, Backend, Change, Fetched, Page, Position, Record, Slot};
 
 pub(super) struct Redis {
@@ -39,6 +40,10 @@ impl Redis {
 impl Backend for Redis {
     fn is_shared(&self) -> bool {
         true
+    }
+
+    fn shelf(&self) -> Option<&dyn Shelf> {
+        Some(self)
     }
 
     async fn fetch(&self, slot: &Slot, ask: Ask) -> Result<Fetched, Error> {

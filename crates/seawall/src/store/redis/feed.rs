@@ -21,6 +21,7 @@ use super::script::{APPEND, CLEAR, JOIN, OPEN_WRITES, Script};
 use super::url::Address;
 use crate::Error;
 use crate::key::Name;
+use crate::store::tally::Tally;
 use crate::store::{Change, Epoch, Event, FEED_LENGTH, PAGE_LENGTH, Page, Position};
 
 /// The version of everything that is stored, as `docs/formats.md` describes it.
@@ -173,11 +174,13 @@ fn id(position: &Position, ahead: u64) -> String {
     format!("{}-{}", position.epoch.0, position.number + ahead)
 }
 
-fn encode(change: &Change) -> (&str, &str) {
+fn encode(change: &Change) -> (&str, String) {
     match change {
-        Change::Written(name) => ("written", name),
-        Change::Deleted(name) => ("deleted", name),
-        Change::Unannounced => ("unannounced", ""),
+        Change::Written(name) => ("written", name.to_string()),
+        Change::Deleted(name) => ("deleted", name.to_string()),
+        Change::Unannounced => ("unannounced", String::new()),
+        Change::Rebuild => ("rebuild", String::new()),
+        Change::Tally(tally) => ("tally", tally.encode()),
     }
 }
 
@@ -191,6 +194,8 @@ fn decode(fields: &[Vec<u8>]) -> Option<Event> {
         "written" => Change::Written(field("key")?.into()),
         "deleted" => Change::Deleted(field("key")?.into()),
         "unannounced" => Change::Unannounced,
+        "rebuild" => Change::Rebuild,
+        "tally" => Change::Tally(Tally::decode(field("key")?)?),
         _ => return None,
     };
     Some(Event { node: field("node")?.parse().ok()?, change })

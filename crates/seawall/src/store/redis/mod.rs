@@ -18,6 +18,7 @@ mod names;
 mod router;
 mod script;
 mod server;
+mod shelf;
 mod status;
 mod url;
 

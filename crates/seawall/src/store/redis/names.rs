@@ -5,24 +5,35 @@
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use crate::store::shelf::SplitId;
+
 pub(super) struct Names {
     stem: String,
     seed: u64,
     pub(super) meta: String,
     pub(super) feed: String,
     pub(super) open: String,
+    pub(super) filter: String,
 }
 
 impl Names {
     pub(super) fn new(prefix: &str, cache: &str) -> Self {
         let stem = format!("{prefix}:{cache}");
-        let [meta, feed, open] =
-            ["meta", "feed", "open"].map(|it| format!("{stem}:{{{cache}}}:{it}"));
-        Self { seed: xxh3_64(cache.as_bytes()), stem, meta, feed, open }
+        let [meta, feed, open, filter] =
+            ["meta", "feed", "open", "filter"].map(|it| format!("{stem}:{{{cache}}}:{it}"));
+        Self { seed: xxh3_64(cache.as_bytes()), stem, meta, feed, open, filter }
     }
 
     pub(super) fn key(&self, name: &str) -> String {
+        self.spread("k", name)
+    }
+
+    pub(super) fn split(&self, SplitId { image, sub, split }: SplitId) -> String {
+        self.spread("f", &format!("{image:016x}:{sub}:{split}"))
+    }
+
+    fn spread(&self, what: &str, name: &str) -> String {
         let tag = xxh3_64_with_seed(name.as_bytes(), self.seed) >> 40;
-        format!("{}:{{{tag:06x}}}:k:{name}", self.stem)
+        format!("{}:{{{tag:06x}}}:{what}:{name}", self.stem)
     }
 }

@@ -39,5 +39,8 @@ scripts! {
     CLEAR: "feed" "clear", needs_room = false;
     APPEND: "feed" "append", needs_room = false;
     SHARE: "share", needs_room = false;
+    VISIT: "visit", needs_room = false;
+    SAVE: "save", needs_room = false;
+    PATCH: "patch", needs_room = false;
     OPEN_WRITES: "open_writes", needs_room = false;
 }
