@@ -160,6 +160,7 @@ async fn serve(
     let filtered = listable && config.filter.enabled != Some(false);
     let filter = filter(&config.filter).enabled(filtered && purpose == Purpose::Serve);
     let cache = tune(builder, config).filter(filter).budget(budget.clone()).build().await?;
+    cache.declare_hot(&config.hot_keys.keys(&key)?).context("hot_keys.keys")?;
     let gate = match (filtered, config.filter.trust) {
         (false, _) => "no filter",
         (true, true) => {
@@ -193,7 +194,7 @@ fn tune(mut cache: CacheBuilder<String, Row>, config: &CacheConfig) -> CacheBuil
     set!(cache from config: stale_while_revalidate => span, stale_if_error => span);
     set!(cache from config: lease => span, consistency => level, max_lag => span);
     set!(cache from config: local_memory => bytes, rate, cost);
-    cache.max_value(config.max_value())
+    cache.max_value(config.max_value()).hot_keys(config.hot_keys.options())
 }
 
 fn filter(config: &FilterConfig) -> FilterOptions {

@@ -111,3 +111,30 @@ async fn the_web07_trace_costs_one_query_a_product() {
     );
     assert_eq!(db.row_queries().await, 20_484);
 }
+
+/// The trace has no times, so it is spread over the 0.6 s that a rate is taken from.
+#[tokio::test(start_paused = true)]
+async fn the_busiest_web07_products_lead_the_hot_keys() {
+    let trace = std::fs::read_to_string(data("web07-product-pages.txt")).unwrap();
+    let trace: Vec<u64> = trace.lines().map(|line| line.parse().unwrap()).collect();
+    let mut counts = std::collections::BTreeMap::<u64, u32>::new();
+    trace.iter().for_each(|product| *counts.entry(*product).or_default() += 1);
+    let mut busiest: Vec<_> = counts.keys().collect();
+    busiest.sort_by_key(|product| std::cmp::Reverse(counts[product]));
+
+    let origin = async |product: u64| Ok::<_, seawall::OriginError>(Some(product));
+    let any_rate = seawall::HotKeyOptions::default().threshold(1);
+    let cache =
+        seawall::Cache::builder("products", origin).hot_keys(any_rate).build().await.unwrap();
+    for millisecond in trace.chunks(trace.len().div_ceil(600)) {
+        for product in millisecond {
+            cache.get(product).await.unwrap();
+        }
+        seawall_testkit::pause(1).await;
+    }
+    let hot = cache.stats().hot_keys;
+    let place = |product: &&u64| hot.iter().position(|it| it.key == product.to_string()).unwrap();
+    let places: Vec<_> = busiest[..8].iter().map(place).collect();
+    println!("the places of the 8 busiest, from 0: {places:?}");
+    assert!(places.iter().all(|place| *place < 16));
+}

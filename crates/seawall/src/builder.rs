@@ -9,7 +9,9 @@ use crate::origin::AnyOrigin;
 use crate::settings::{Settings, check_name};
 use crate::store::ledger::Ledger;
 use crate::store::{Backend, Embedded};
-use crate::{Budget, Cache, Consistency, Error, FilterOptions, Key, Limits, Value, upkeep};
+use crate::{
+    Budget, Cache, Consistency, Error, FilterOptions, HotKeyOptions, Key, Limits, Value, upkeep,
+};
 
 /// Sets up a [`Cache`]. Every defence is on by default.
 #[must_use]
@@ -122,6 +124,12 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
     /// The settings of the Bloom filter.
     pub fn filter(mut self, options: FilterOptions) -> Self {
         self.settings.filter = options;
+        self
+    }
+
+    /// How hot keys are found and spread.
+    pub fn hot_keys(mut self, options: HotKeyOptions) -> Self {
+        self.settings.hot_keys = options;
         self
     }
 

@@ -160,6 +160,12 @@ impl<K: Key, V: Value> Cache<K, V> {
         self.engine.gate.schedule.request();
     }
 
+    /// Makes these keys hot on this node whatever their rate, as ahead of a sale, in place of those
+    /// declared before. It loads nothing: [`get_many`](Self::get_many) does that.
+    pub fn declare_hot(&self, keys: &[K]) -> Result<(), Error> {
+        self.engine.declare_hot(keys)
+    }
+
     /// What the cache has done on this node, and the health of its filter.
     pub fn stats(&self) -> Stats {
         self.engine.stats()

@@ -39,6 +39,7 @@ mod entry;
 mod error;
 mod filter_options;
 mod flow;
+mod hot_keys;
 mod key;
 mod lookup;
 mod origin;
@@ -60,6 +61,7 @@ pub use defence::limit::{Budget, BudgetBuilder, BudgetStats};
 pub use entry::fuzz::stored_entry;
 pub use error::{Error, ErrorKind, OriginError, WriteOutcome};
 pub use filter_options::{FilterKind, FilterOptions, FilterSize};
+pub use hot_keys::{HotKey, HotKeyOptions};
 pub use key::{CaseBlind, Key};
 pub use lookup::{Lookup, Source};
 pub use origin::{KeyScan, Origin, Value, Written};
@@ -73,3 +75,6 @@ pub const MAX_KEY_BYTES: usize = 1024;
 
 /// The most keys in one [`Cache::get_many`] or [`Cache::invalidate_many`].
 pub const MAX_BATCH_KEYS: usize = 10_000;
+
+/// The most keys in a [`Cache::declare_hot`].
+pub const MAX_DECLARED_KEYS: usize = 1000;

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crate::{Error, FilterOptions};
+use crate::{Error, FilterOptions, HotKeyOptions};
 
 pub(crate) const MILLISECOND: Duration = Duration::from_millis(1);
 pub(crate) const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -40,6 +40,7 @@ pub(crate) struct Settings {
     pub(crate) rate: Option<u32>,
     pub(crate) cost: u32,
     pub(crate) filter: FilterOptions,
+    pub(crate) hot_keys: HotKeyOptions,
 }
 
 impl Default for Settings {
@@ -59,6 +60,7 @@ impl Default for Settings {
             rate: None,
             cost: 1,
             filter: FilterOptions::default(),
+            hot_keys: HotKeyOptions::default(),
         }
     }
 }
@@ -75,6 +77,7 @@ impl Settings {
         within("early_refresh", self.early_refresh, 0.0..=1000.0)?;
         within("lease", self.lease, 10 * MILLISECOND..=DAY)?;
         within("max_lag", self.max_lag, 10 * MILLISECOND..=DAY)?;
+        within("threshold", self.hot_keys.threshold, 1..=u32::MAX)?;
         within("max_value", self.max_value, 1..=256 << 20)?;
         self.filter.check()?;
         if self.consistency == Consistency::Strict {

@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use serde::Serialize;
 use thread_local::ThreadLocal;
 
+use crate::HotKey;
+
 /// A snapshot of one cache on this node. Counts run from the cache's start.
 ///
 /// Every key read ends in exactly one of `local_hits`, `store_hits`, `loaded`, `rejected`, `stale`,
@@ -44,6 +46,8 @@ pub struct Stats {
     pub filter: FilterStats,
     /// How this node stands with the store.
     pub contact: ContactStats,
+    /// The keys that are hot on this node, the busiest first.
+    pub hot_keys: Vec<HotKey>,
 }
 
 /// How one cache on this node stands with the store. A node that runs alone is always in touch.
@@ -132,9 +136,17 @@ pub(crate) struct Counters(ThreadLocal<Row>);
 impl Counters {
     #[inline]
     pub(crate) fn add(&self, count: Count, n: u64) {
+        self.raise(count, n);
+    }
+
+    /// Adds, and gives this thread's count.
+    #[inline]
+    pub(crate) fn raise(&self, count: Count, n: u64) -> u64 {
         // Only this thread writes its row, so no locked instruction is needed.
         let cell = &self.0.get_or_default().0[count as usize];
-        cell.store(cell.load(Relaxed) + n, Relaxed);
+        let raised = cell.load(Relaxed) + n;
+        cell.store(raised, Relaxed);
+        raised
     }
 
     pub(crate) fn snapshot(
@@ -142,6 +154,7 @@ impl Counters {
         (entries, bytes): (u64, u64),
         filter: FilterStats,
         contact: ContactStats,
+        hot_keys: Vec<HotKey>,
     ) -> Stats {
         use Count::*;
         let sum = |count: Count| self.0.iter().map(|row| row.0[count as usize].load(Relaxed)).sum();
@@ -164,6 +177,7 @@ impl Counters {
             local_bytes: bytes,
             filter,
             contact,
+            hot_keys,
         }
     }
 }

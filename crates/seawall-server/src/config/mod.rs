@@ -1,6 +1,7 @@
 //! The config file's shape. A field that is left out takes the library's default.
 
 mod file;
+mod hot_keys;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -119,6 +120,7 @@ pub(crate) struct CacheConfig {
     pub(crate) rate: Option<u32>,
     pub(crate) cost: Option<u32>,
     pub(crate) filter: FilterConfig,
+    pub(crate) hot_keys: hot_keys::HotKeysConfig,
 }
 
 impl CacheConfig {

@@ -4,6 +4,7 @@
 mod access;
 mod commands;
 mod fleet;
+mod hot_keys;
 mod http_origin;
 mod limits;
 mod mysql;

@@ -2,13 +2,16 @@
 //!
 //! Absences have a share of the memory to themselves, so that no flood of keys that do not exist
 //! can push out a row that does. A value costs one lookup and an absence two.
+//!
+//! Hot keys are pinned against scans, as long as they take no more than a quarter of a share.
 
 use std::borrow::Borrow;
 use std::hash::Hash;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
-use quick_cache::sync::{Cache, DefaultLifecycle};
-use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
+use quick_cache::sync::Cache;
+use quick_cache::{DefaultHashBuilder, Lifecycle, OptionsBuilder, Weighter};
 
 use crate::entry::Entry;
 use crate::{Key, MAX_KEY_BYTES};
@@ -16,7 +19,10 @@ use crate::{Key, MAX_KEY_BYTES};
 /// What the map and the allocator spend on an entry, beyond the types' own sizes.
 const OVERHEAD: usize = 80;
 
-type Tier<K, V> = Cache<K, Entry<V>, Weigher<V>>;
+type Tier<K, V> = Cache<K, Entry<V>, Weigher<V>, DefaultHashBuilder, Pins<K>>;
+
+/// For a hot key, the number of keys that are hot.
+pub(crate) type HotAmong<K> = Arc<dyn Fn(&K) -> Option<usize> + Send + Sync>;
 
 pub(crate) struct Local<K, V> {
     values: Tier<K, V>,
@@ -24,9 +30,10 @@ pub(crate) struct Local<K, V> {
 }
 
 impl<K: Key, V> Local<K, V> {
-    pub(crate) fn new(memory: u64, max_value: u64) -> Self {
+    pub(crate) fn new(memory: u64, max_value: u64, hot_among: HotAmong<K>) -> Self {
         let for_absences = memory / 8;
-        Self { values: tier(memory - for_absences, max_value), absences: tier(for_absences, 0) }
+        let values = tier(memory - for_absences, max_value, hot_among.clone());
+        Self { values, absences: tier(for_absences, 0, hot_among) }
     }
 
     #[inline]
@@ -64,7 +71,7 @@ impl<K: Key, V> Local<K, V> {
     }
 }
 
-fn tier<K: Key, V>(memory: u64, max_value: u64) -> Tier<K, V> {
+fn tier<K: Key, V>(memory: u64, max_value: u64, hot_among: HotAmong<K>) -> Tier<K, V> {
     // An entry that outweighs its shard is not kept, so shards stay larger than the largest.
     let largest = max_value + max_value / 4 + 64 * MAX_KEY_BYTES as u64;
     let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
@@ -76,7 +83,22 @@ fn tier<K: Key, V>(memory: u64, max_value: u64) -> Tier<K, V> {
         .build()
         .expect("the capacity is set");
     let hasher = DefaultHashBuilder::default();
-    Cache::with_options(options, Weigher(PhantomData), hasher, DefaultLifecycle::default())
+    Cache::with_options(options, Weigher(PhantomData), hasher, Pins { hot_among, room: memory / 4 })
+}
+
+#[derive(Clone)]
+struct Pins<K> {
+    hot_among: HotAmong<K>,
+    room: u64,
+}
+
+impl<K: Key, V> Lifecycle<K, Entry<V>> for Pins<K> {
+    type RequestState = ();
+
+    fn is_pinned(&self, key: &K, entry: &Entry<V>) -> bool {
+        let fits = |hot| Weigher(PhantomData).weight(key, entry) * hot as u64 <= self.room;
+        (self.hot_among)(key).is_some_and(fits)
+    }
 }
 
 struct Weigher<V>(PhantomData<fn(V)>);

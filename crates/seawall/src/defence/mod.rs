@@ -2,8 +2,10 @@
 
 pub(crate) mod backlog;
 pub(crate) mod contact;
+pub(crate) mod copies;
 pub(crate) mod flight;
 pub(crate) mod gate;
+pub(crate) mod heat;
 pub(crate) mod layers;
 pub(crate) mod lease;
 pub(crate) mod limit;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::hot::Spread;
 use super::load::Load;
 use super::{Engine, together};
 use crate::clock::Moment;
@@ -92,11 +93,19 @@ impl<K: Key, V: Value> Engine<K, V> {
         let Some(epoch) = epoch else {
             return Next::Load(Load { errand, lease: None });
         };
+        let place = match self.read_copy(&errand).await {
+            Spread::Found(record) => return self.take(errand, &record, sent, Self::land_copy),
+            Spread::Missing(place) => Some(place),
+            Spread::Home => None,
+        };
         let slot = Slot { name, epoch };
         let token = fastrand::u64(..);
         let ask = Ask { token, lease: self.settings.lease, replace: errand.replace };
         match self.store.fetch(&slot, ask).await {
-            Ok(Fetched::Fresh(record)) => self.take(errand, &record, sent),
+            Ok(Fetched::Fresh(record)) => {
+                place.inspect(|place| self.make_copies(&slot, *place, &record, sent));
+                self.take(errand, &record, sent, Self::land)
+            }
             Ok(Fetched::Busy(old)) => {
                 self.offer(&mut errand, old, sent);
                 Next::AskAgain(errand)
@@ -113,14 +122,20 @@ impl<K: Key, V: Value> Engine<K, V> {
     }
 
     /// Lands with the store's entry, unless it cannot be read or is due for an early refresh.
-    fn take(self: &Arc<Self>, mut errand: Errand<K, V>, record: &Record, at: Moment) -> Next<K, V> {
+    fn take(
+        self: &Arc<Self>,
+        mut errand: Errand<K, V>,
+        record: &Record,
+        at: Moment,
+        land: impl FnOnce(&Arc<Self>, Errand<K, V>, Entry<V>, Source),
+    ) -> Next<K, V> {
         match Entry::decode(record, at) {
             Some(entry) if errand.replace.is_none() && self.refresh_is_due(&entry, at) => {
                 errand.pilot.offer(entry, Source::Store);
                 (errand.priority, errand.payer) = (Priority::Background, Payer::NOBODY);
             }
             Some(entry) => {
-                self.land(errand, entry, Source::Store);
+                land(self, errand, entry, Source::Store);
                 return Next::Done;
             }
             None => {}

@@ -1,4 +1,5 @@
-//! The hit path: no allocation, no precise clock and no counter that threads share.
+//! The hit path: no allocation, no precise clock and no counter that threads share, but for the
+//! few reads that are sampled for hot keys.
 
 use std::borrow::Borrow;
 use std::hash::Hash;
@@ -23,9 +24,11 @@ impl<K: Key, V: Value> Engine<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        let now = self.clock.ceiling();
+        let (now, trusted_until) = (self.clock.ceiling(), self.contact.trusted_until());
         let entry = self.local.get(key)?;
-        if now >= self.life(&entry).fresh_until || self.must_be_current(entry.is_absence()) {
+        if now >= Self::life_within(trusted_until, &entry).fresh_until
+            || self.must_be_current(entry.is_absence())
+        {
             return None;
         }
         if self.layers.apply_to(payer) && !self.pay_for_hit(payer, &entry) {
@@ -34,7 +37,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         if self.refresh_is_due(&entry, now) {
             self.refresh(key.to_owned(), &entry);
         }
-        self.counters.add(Count::Local, 1);
+        self.heat.note(key, self.counters.raise(Count::Local, 1), now);
         Some(Lookup::fresh(entry, Source::Local, now))
     }
 

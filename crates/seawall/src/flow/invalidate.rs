@@ -88,6 +88,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             // Even if a key's own shard is down, the other nodes can drop their copies.
             let changes: Vec<_> = page.iter().cloned().map(Change::Written).collect();
             let announced = self.store.append(self.node, &changes, None).await;
+            page.iter().for_each(|name| self.distrust_copies(name));
             outcomes.extend(dropped.into_iter().map(|dropped| dropped.and(announced.clone())));
         }
         outcomes

@@ -12,6 +12,7 @@ mod apply;
 mod ask_gate;
 mod fetch;
 mod hit;
+mod hot;
 mod invalidate;
 mod load;
 mod probe;
@@ -29,8 +30,10 @@ use tokio_util::task::TaskTracker;
 use crate::clock::{Clock, Moment};
 use crate::defence::backlog::Backlog;
 use crate::defence::contact::Contact;
+use crate::defence::copies::Copies;
 use crate::defence::flight::Flights;
 use crate::defence::gate::Gate;
+use crate::defence::heat::Heat;
 use crate::defence::layers::Layers;
 use crate::defence::local::Local;
 use crate::entry::Entry;
@@ -57,6 +60,7 @@ pub(crate) struct Engine<K, V> {
     pub(crate) contact: Contact,
     pub(crate) gate: Gate,
     pub(crate) backlog: Backlog,
+    pub(crate) copies: Copies,
     /// Cancelled when the cache is shut down or its last handle is dropped.
     pub(crate) closed: CancellationToken,
     /// Flights and writes, which a shutdown waits for.
@@ -65,6 +69,7 @@ pub(crate) struct Engine<K, V> {
     pub(crate) farewells: TaskTracker,
     alone: bool,
     choose_ttl: Option<ChooseTtl<K, V>>,
+    heat: Arc<Heat<K>>,
     local: Local<K, V>,
     flights: Arc<Flights<V>>,
     counters: Counters,
@@ -83,6 +88,9 @@ impl<K: Key, V: Value> Engine<K, V> {
     ) -> Self {
         let alone = !store.is_shared();
         let listable = origin.keys().is_some();
+        let heat = Arc::new(Heat::new(&settings.hot_keys));
+        let hot = heat.clone();
+        let hot_among = Arc::new(move |key: &K| hot.hot_among(key));
         Self {
             name,
             node: fastrand::u64(..),
@@ -93,7 +101,9 @@ impl<K: Key, V: Value> Engine<K, V> {
             closed: CancellationToken::new(),
             work: TaskTracker::new(),
             farewells: TaskTracker::new(),
-            local: Local::new(settings.local_memory, settings.max_value),
+            local: Local::new(settings.local_memory, settings.max_value, hot_among),
+            copies: Copies::new(settings.max_lag),
+            heat,
             flights: Flights::new(),
             counters: Counters::default(),
             runtime: Handle::current(),
@@ -112,7 +122,12 @@ impl<K: Key, V: Value> Engine<K, V> {
         let (unshared_keys, unshared_clear) = self.backlog.size();
         let error = self.contact.failure.lock().clone();
         let contact = ContactStats { in_touch, error, unshared_keys, unshared_clear };
-        self.counters.snapshot(self.local.size(), self.gate.stats(in_touch), contact)
+        self.counters.snapshot(
+            self.local.size(),
+            self.gate.stats(in_touch),
+            contact,
+            self.hot_keys(),
+        )
     }
 
     /// Runs `task` to its end, whatever becomes of the caller.
@@ -134,9 +149,15 @@ impl<K: Key, V: Value> Engine<K, V> {
     }
 
     /// An entry's life as this node can vouch for it: silence from the feed makes it stale.
-    #[inline]
     fn life(&self, entry: &Entry<V>) -> Life {
-        let limit = if entry.stored { self.contact.trusted_until() } else { Moment::NEVER };
+        Self::life_within(self.contact.trusted_until(), entry)
+    }
+
+    /// For a trust that was read before the entry was found. Any later one may have come with the
+    /// very event that dropped it.
+    #[inline]
+    fn life_within(trusted_until: Moment, entry: &Entry<V>) -> Life {
+        let limit = if entry.stored { trusted_until } else { Moment::NEVER };
         entry.life.fresh_at_most_until(limit)
     }
 

@@ -30,6 +30,8 @@ struct Reader {
     latest_flight: u64,
     /// All of them have been applied on this node.
     current: bool,
+    /// The node's trust in what it holds, from before the reader last looked.
+    trusted_until: Moment,
 }
 
 /// A key that needs a flight, and its place in the batch.
@@ -47,7 +49,14 @@ impl<K: Key, V: Value> Engine<K, V> {
     ) -> Result<Vec<Answer<V>>, Error> {
         self.admit(payer, keys.len())?;
         let (arrived, latest_flight) = (self.clock.now(), self.flights.latest());
-        let mut reader = Reader { payer, arrived, latest_flight, current: self.alone };
+        let mut reader = Reader {
+            payer,
+            arrived,
+            latest_flight,
+            current: self.alone,
+            trusted_until: Moment::LONG_AGO,
+        };
+        keys.iter().for_each(|key| self.heat.note::<K>(&key.key, fastrand::u64(..), arrived));
         let mut answers: Vec<Option<Answer<V>>> = keys.iter().map(|_| None).collect();
         let evidence = &self.gather_evidence(keys).await;
         let mut behind =
@@ -56,6 +65,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             if behind && !reader.current {
                 reader.current = self.contact.catch_up().await;
             }
+            reader.trusted_until = self.contact.trusted_until();
             let mut misses = Vec::new();
             for (index, (key, answer)) in keys.iter().zip(&mut answers).enumerate() {
                 match answer.is_none().then(|| self.look(key, reader, evidence)) {
@@ -132,7 +142,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         if self.must_be_current(entry.is_absence()) && !reader.current {
             return None;
         }
-        let life = self.life(entry);
+        let life = Self::life_within(reader.trusted_until, entry);
         match life.at(now, self.settings.stale_while_revalidate) {
             Freshness::Fresh => Some(Lookup::fresh(entry.clone(), source, now)),
             Freshness::Stale if !entry.is_absence() => {
@@ -225,7 +235,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         reader: Reader,
         now: Moment,
     ) -> Option<Lookup<V>> {
-        let fresh_until = self.life(&entry).fresh_until;
+        let fresh_until = Self::life_within(reader.trusted_until, &entry).fresh_until;
         if !reader.current && self.must_be_current(entry.is_absence()) {
             None
         } else if reader.current || reader.arrived < fresh_until {

@@ -159,6 +159,8 @@ impl<K: Key, V: Value> Engine<K, V> {
         // Holding the key's flight lets a later write fence this one's value as it would a load's.
         let hold = self.flights.take_over(&key.name);
         self.local.remove(&key.key);
+        // An invalidation that the store has not heard could not mark this write as overlapped.
+        let stored = stored.filter(|_| !self.backlog.covers(&key.name));
         let sent = self.clock.now();
         let slot = Slot { name: key.name.clone(), epoch: self.contact.last_epoch() };
         let taken = self.store.end(&slot, mark, stored.as_ref().map(|(_, record)| record)).await;
@@ -172,6 +174,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         }
         let changes: Vec<_> = [change].into_iter().chain(settlement).collect();
         let announced = self.store.append(self.node, &changes, None).await;
+        self.distrust_copies(&key.name);
         taken.and(announced).map_err(|error| self.owe(slice::from_ref(&key.name), &error))
     }
 }

@@ -51,6 +51,7 @@ pub(super) struct History {
     pub(super) calls: Vec<Call>,
     pub(super) hearings: Vec<Hearing>,
     pub(super) faults: Vec<Fault>,
+    pub(super) copies_read: u64,
     /// What was still wrong when the faults had long ceased.
     pub(super) leftovers: Vec<String>,
 }
@@ -139,6 +140,8 @@ pub(super) struct Fault {
 pub(super) enum Mishap {
     /// The named call to the store failed, was slow or ran twice.
     Link(NodeId, &'static str),
+    /// The same for a copy, which excuses nothing.
+    Copy(NodeId, &'static str),
     Crash(NodeId),
     Eviction(u64),
     /// The store lost everything, as in a restart or a failover.

@@ -10,6 +10,7 @@ use super::history::{Hearing, Mishap, Stamp};
 use super::scenario::{LATENCY, pause, pick};
 use super::world::Node;
 use crate::key::Name;
+use crate::store::copies::CopyStore;
 use crate::store::shelf::Shelf;
 use crate::store::{Ask, Backend, Change, Embedded, Fetched, Page, Position, Record, Slot};
 use crate::{Error, ErrorKind};
@@ -21,6 +22,7 @@ pub(super) struct Link(pub(super) Arc<Node>);
 pub(super) enum Part {
     Keys,
     Feed,
+    Copies,
 }
 
 #[derive(Clone, Copy)]
@@ -49,14 +51,21 @@ impl Link {
         let Some(fate) = self.fate(part) else {
             travel().await;
             let reply = call(store).await;
-            travel().await;
+            match if part == Part::Keys { self.0.stall.swap(0, SeqCst) } else { 0 } {
+                0 => travel().await,
+                stall => {
+                    world.fault(Mishap::Link(self.0.id, name), stall);
+                    pause(stall).await;
+                }
+            }
             return reply;
         };
         let took = pick([1, fastrand::u64(1..limit), limit]);
         let there = fastrand::u64(..=took);
         let late = if matches!(fate, Fate::RunLate) { took + fastrand::u64(..limit) } else { 0 };
         if !self.0.is_dead() {
-            world.fault(Mishap::Link(self.0.id, name), took.max(late));
+            let mishap = if part == Part::Copies { Mishap::Copy } else { Mishap::Link };
+            world.fault(mishap(self.0.id, name), took.max(late));
         }
         let mut reply = Err(lost());
         match fate {
@@ -121,6 +130,10 @@ fn lost() -> Error {
 impl Backend for Link {
     fn is_shared(&self) -> bool {
         true
+    }
+
+    fn copies(&self) -> Option<&dyn CopyStore> {
+        Some(self)
     }
 
     fn shelf(&self) -> Option<&dyn Shelf> {
@@ -190,10 +203,7 @@ impl Backend for Link {
         let page = self.carry((Part::Feed, "read"), |to| async move { to.read(&after).await });
         match page.await? {
             Page::Events(events) if !self.0.behind.load(SeqCst) => {
-                let keys = events.iter().filter_map(|event| match &event.change {
-                    Change::Written(name) | Change::Deleted(name) => name.parse().ok(),
-                    _ => None,
-                });
+                let keys = events.iter().filter_map(|event| event.change.name()?.parse().ok());
                 self.heard(sent, keys.collect(), false);
                 Ok(Page::Events(events))
             }

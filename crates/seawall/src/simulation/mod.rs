@@ -4,6 +4,7 @@
 //! scenario   the settings and the odds of each fault, for one seed
 //! world      the store, the origin's rows and the nodes
 //! link       one node's faulty way to the store
+//! copies     hot keys' copies, on primaries and lagging replicas
 //! origin     one node's faulty way to the rows
 //! workload   what callers do, and what befalls the fleet meanwhile
 //! history    all that was seen from outside the caches
@@ -15,11 +16,13 @@
 //! random, here and in the caches, comes from `fastrand`'s generator for the thread.
 
 mod check;
+mod copies;
 mod filter;
 mod history;
 mod link;
 mod link_shelf;
 mod origin;
+mod races;
 mod scenario;
 mod workload;
 mod world;
@@ -83,6 +86,11 @@ fn a_seed_gives_the_same_history_twice() {
         assert!(run(seed).1 == elsewhere.join().unwrap(), "seed {seed} does not replay");
     }
     assert!(run(0).1 != run(1).1);
+}
+
+#[test]
+fn copies_are_read() {
+    assert!((0..100).any(|seed| run(seed).1.copies_read >= 10));
 }
 
 macro_rules! removals {

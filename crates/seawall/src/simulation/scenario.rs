@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Budget, CacheBuilder, Consistency, FilterOptions};
+use crate::{Budget, CacheBuilder, Consistency, FilterOptions, HotKeyOptions};
 
 /// Keys run from 0 to this. The last two are never changed: one has a row and one has none.
 pub(super) const KEYS: u64 = 8;
@@ -33,6 +33,8 @@ pub(super) struct Scenario {
     pub(super) filter: bool,
     pub(super) trust: bool,
     pub(super) verify_rate: f64,
+    pub(super) hot_threshold: Option<u32>,
+    pub(super) declares_hot: bool,
 
     pub(super) concurrency: u32,
     pub(super) timeout: u64,
@@ -79,6 +81,8 @@ impl Scenario {
             filter: chance(0.8),
             trust: chance(0.7),
             verify_rate: pick([0.0, 10.0]),
+            hot_threshold: pick([None, Some(3)]),
+            declares_hot: chance(0.7),
             concurrency: pick([1, 4, 32]),
             timeout: pick([60, 150]),
             wait: pick([10, 60]),
@@ -99,7 +103,9 @@ impl Scenario {
     pub(super) fn configure(&self, cache: CacheBuilder<u64, u64>) -> CacheBuilder<u64, u64> {
         let filter = FilterOptions::default().enabled(self.filter).trust(self.trust);
         let budget = Budget::builder("rows").concurrency(self.concurrency);
+        let hot = HotKeyOptions::default().detect(self.hot_threshold.is_some());
         cache
+            .hot_keys(hot.threshold(self.hot_threshold.unwrap_or(1)))
             .consistency(self.consistency)
             .max_lag(ms(self.max_lag))
             .lease(ms(self.lease))

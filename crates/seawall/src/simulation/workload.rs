@@ -9,9 +9,9 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::history::{Answer, Change, History, Kind, Mishap, Outcome, Read, Stamp};
-use super::link::Part;
+use super::link::Part::{Copies, Feed, Keys};
 use super::origin::Rows;
-use super::scenario::{KEYS, Scenario, chance, ms, pause, pick};
+use super::scenario::{KEYS, LATENCY, Scenario, chance, ms, pause, pick};
 use super::world::{Node, World};
 use crate::{Cache, Error, Lookup, WriteOutcome, Written};
 
@@ -29,7 +29,11 @@ pub(super) async fn run(scenario: Scenario) -> History {
     let world = World::new(scenario);
     let start = || async {
         let (node, cache) = world.start_node().await;
-        Client { node, cache }
+        let client = Client { node, cache };
+        if world.scenario.declares_hot {
+            client.declare_hot();
+        }
+        client
     };
     let mut fleet = join_all((0..world.scenario.nodes).map(|_| start())).await;
     let mut callers = JoinSet::new();
@@ -50,6 +54,7 @@ pub(super) async fn run(scenario: Scenario) -> History {
             for change_share in [1.0, 0.7, 0.0, 0.0] {
                 let at = if fastrand::bool() { at } else { fastrand::usize(..fleet.len()) };
                 callers.spawn(fleet[at].clone().act(change_share));
+                befall(&world, &fleet[at].node);
                 pause(fastrand::u64(..6)).await;
             }
         } else {
@@ -70,9 +75,12 @@ fn befall(world: &World, node: &Node) {
         node.crash();
     }
     if chance(scenario.partitions) {
-        let parts = pick::<&[_], 3>([&[Part::Keys, Part::Feed], &[Part::Keys], &[Part::Feed]]);
-        let end = world.now().plus(fastrand::u64(..3 * scenario.max_lag));
+        let parts = pick::<&[_], 4>([&[Keys, Feed, Copies], &[Keys], &[Feed], &[Copies]]);
+        let end = world.now().plus(fastrand::u64(..pick([30, 3 * scenario.max_lag])));
         *node.partition.lock() = Some((parts, end));
+    }
+    if chance(scenario.link_faults) {
+        node.stall.store(scenario.store_timeout - LATENCY, SeqCst);
     }
     if chance(scenario.evictions) {
         let key = any_key(world);
@@ -93,6 +101,7 @@ async fn recover(world: &World, mut fleet: Vec<Client>) {
     let scenario = &world.scenario;
     world.calm.store(true, SeqCst);
     fleet.iter().for_each(|client| *client.node.partition.lock() = None);
+    fleet.iter().for_each(|client| client.node.stall.store(0, SeqCst));
     fleet.retain(|client| !client.node.is_dead());
     pause(scenario.write_deadline() + scenario.longest_load() + scenario.max_lag).await;
     let mut leftovers = Vec::new();
@@ -137,10 +146,17 @@ impl Client {
         }
         match fastrand::u8(..40) {
             0 => self.cache.rebuild_filter(),
+            9 if world.scenario.declares_hot => self.declare_hot(),
             1..3 => drop(timeout(ms(fastrand::u64(..10)), self.read(&[any_key(world)])).await),
             3..9 => self.read(&[(); 4].map(|()| any_key(world))).await,
             _ => self.read(&[any_key(world)]).await,
         }
+    }
+
+    /// Keys heat and cool on each node by itself.
+    fn declare_hot(&self) {
+        let keys: Vec<_> = (0..KEYS).filter(|_| chance(0.8)).collect();
+        self.cache.declare_hot(&keys).unwrap();
     }
 
     async fn read(&self, keys: &[u64]) {

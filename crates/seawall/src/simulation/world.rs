@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::copies::Held;
 use super::history::{Commit, Fault, History, Mishap, NodeId, Stamp};
 use super::link::{Link, Part};
 use super::origin::Rows;
@@ -17,6 +18,7 @@ use crate::store::Embedded;
 pub(super) struct World {
     pub(super) scenario: Scenario,
     pub(super) store: Arc<Embedded>,
+    pub(super) copies: Mutex<Vec<Held>>,
     pub(super) history: Mutex<History>,
     /// The workload is over, and nothing goes wrong any more.
     pub(super) calm: AtomicBool,
@@ -35,6 +37,8 @@ pub(super) struct Node {
     pub(super) partition: Mutex<Option<(&'static [Part], Stamp)>>,
     /// Its next read of the feed finds that it has fallen too far behind.
     pub(super) behind: AtomicBool,
+    /// How long the reply to its next call about a key is held up.
+    pub(super) stall: AtomicU64,
     /// The change that is deleting each key, since a delete carries nothing to know it by.
     pub(super) deleting: Mutex<BTreeMap<u64, usize>>,
     dead: AtomicBool,
@@ -51,6 +55,7 @@ impl World {
         Arc::new(Self {
             scenario,
             store: Arc::new(Embedded::shared()),
+            copies: Mutex::default(),
             history: Mutex::new(history),
             calm: AtomicBool::new(false),
             busy_key: AtomicU64::new(0),
@@ -89,6 +94,7 @@ impl World {
             world: self.clone(),
             partition: Mutex::default(),
             behind: AtomicBool::new(false),
+            stall: AtomicU64::new(0),
             deleting: Mutex::default(),
             dead: AtomicBool::new(false),
         })

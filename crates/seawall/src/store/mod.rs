@@ -5,6 +5,7 @@
 
 #[cfg(test)]
 mod contract;
+pub(crate) mod copies;
 mod embedded;
 pub(crate) mod ledger;
 #[cfg(feature = "redis")]
@@ -93,6 +94,15 @@ pub(crate) enum Change {
     Tally(Tally),
 }
 
+impl Change {
+    pub(crate) fn name(&self) -> Option<&Name> {
+        match self {
+            Self::Written(name) | Self::Deleted(name) => Some(name),
+            Self::Unannounced | Self::Rebuild | Self::Tally(_) => None,
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Event {
     pub(crate) node: u64,
@@ -119,6 +129,11 @@ pub(crate) enum Page {
 pub(crate) trait Backend: Send + Sync {
     /// Whether other nodes can be using it. If not, there is no feed to follow.
     fn is_shared(&self) -> bool;
+
+    /// Where a hot key's copies go, if there are servers to spread its reads over.
+    fn copies(&self) -> Option<&dyn copies::CopyStore> {
+        None
+    }
 
     /// Where the nodes keep their filter. With none, each builds its own.
     fn shelf(&self) -> Option<&dyn Shelf> {

@@ -5,6 +5,7 @@ mod breaker;
 mod budget;
 mod failures;
 mod gate;
+mod hot_keys;
 mod limits;
 mod reads;
 mod stampede;

@@ -47,6 +47,7 @@ impl Checker<'_> {
     fn upsets(&self, key: u64) -> Vec<Span> {
         let max_lag = self.scenario.max_lag;
         let faults = self.history.faults.iter().filter_map(|fault| match fault.what {
+            Mishap::Copy(..) => None,
             Mishap::Eviction(evicted) => (evicted == key).then_some(fault.span),
             // A node counts as out of touch, or stays in the old epoch, until it next hears.
             _ => Some(fault.span.start.to(fault.span.end.plus(max_lag))),

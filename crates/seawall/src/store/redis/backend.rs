@@ -14,6 +14,7 @@ use super::router::Router;
 use super::script::{BEGIN, END, END_WITH_RECORD, FETCH, FILL, RELEASE, RENEW, Script};
 use crate::Error;
 use crate::key::Name;
+use crate::store::copies::CopyStore;
 use crate::store::shelf::Shelf;
 use crate::store::{Ask, Backend, Change, Fetched, Page, Position, Record, Slot};
 
@@ -40,6 +41,10 @@ impl Redis {
 impl Backend for Redis {
     fn is_shared(&self) -> bool {
         true
+    }
+
+    fn copies(&self) -> Option<&dyn CopyStore> {
+        Some(self)
     }
 
     fn shelf(&self) -> Option<&dyn Shelf> {

@@ -18,6 +18,8 @@ pub(super) enum Role {
     /// The primary that the sentinels name.
     Elected,
     ClusterMember,
+    /// Read only for hot keys' copies.
+    Replica,
 }
 
 pub(super) async fn dial(
@@ -33,6 +35,9 @@ pub(super) async fn dial(
     let greet = async {
         let mut connection = client.get_multiplexed_async_connection_with_config(&config).await?;
         let info: String = redis::cmd("INFO").query_async(&mut connection).await?;
+        if role == Role::Replica && field(&info, "cluster_enabled") == Some("1") {
+            redis::cmd("READONLY").exec_async(&mut connection).await?;
+        }
         Ok((connection, info))
     };
     let (connection, info) = greet.await.map_err(|error| explain(&error, address, role))?;

@@ -8,6 +8,7 @@
 //! ```
 
 mod backend;
+mod copies;
 mod dial;
 mod discovery;
 mod fault;

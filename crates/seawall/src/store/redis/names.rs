@@ -24,6 +24,16 @@ impl Names {
         Self { seed: xxh3_64(cache.as_bytes()), stem, meta, feed, open, filter }
     }
 
+    /// Tags for a key's copies to choose from, which fall on every shard in the end.
+    pub(super) fn copy_tags(&self, name: &str) -> impl Iterator<Item = String> {
+        let first = xxh3_64_with_seed(name.as_bytes(), self.seed) >> 40;
+        (first..).map(|tag| format!("{tag:06x}"))
+    }
+
+    pub(super) fn copy(&self, tag: &str, name: &str) -> String {
+        format!("{}:{{{tag}}}:c:{name}", self.stem)
+    }
+
     pub(super) fn key(&self, name: &str) -> String {
         self.spread("k", name)
     }

@@ -9,6 +9,7 @@ use redis::{FromRedisValue, Pipeline, ServerError, ToRedisArgs, Value};
 use tokio::sync::Notify;
 use tokio::time::{Duration, Instant, sleep};
 
+use super::copies::Replicas;
 use super::dial::{Role, demoted};
 use super::discovery::Discovery;
 use super::fault::{Cause, Fault, parse};
@@ -26,7 +27,8 @@ pub(super) struct Router {
     pub(super) doubted: Arc<Notify>,
     /// Why the layout could not be checked, the last time that was tried.
     pub(super) lost: Mutex<Option<String>>,
-    timeout: Duration,
+    pub(super) replicas: Replicas,
+    pub(super) timeout: Duration,
     layout: RwLock<Arc<Layout>>,
     servers: Mutex<BTreeMap<Address, Weak<Server>>>,
 }
@@ -37,6 +39,7 @@ impl Router {
             url: Arc::new(url),
             doubted: Arc::default(),
             lost: Mutex::default(),
+            replicas: Replicas::default(),
             timeout,
             layout: RwLock::default(),
             servers: Mutex::default(),
@@ -169,6 +172,7 @@ impl Router {
 
     pub(super) fn install(&self, shards: Vec<Shard>) {
         let next = Arc::new(self.layout().followed_by(shards));
+        self.replicas.keep_those_of(&next);
         *self.layout.write() = next;
     }
 

@@ -1,0 +1,105 @@
+//! Races so narrow that a thousand seeds would seldom meet them, staged by hand.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::link::Part;
+use super::scenario::{Scenario, pause};
+use super::world::{Node, World};
+use crate::{Cache, Consistency, Written};
+
+const KEY: u64 = 0;
+const HOUR: u64 = 3_600_000;
+
+async fn two_nodes(tune: impl FnOnce(&mut Scenario)) -> [(Arc<Node>, Cache<u64, u64>); 2] {
+    fastrand::seed(1);
+    let mut scenario = Scenario {
+        consistency: Consistency::Safe,
+        max_lag: 200,
+        ttl: HOUR,
+        stale_while_revalidate: HOUR,
+        local_memory: 1 << 16,
+        filter: false,
+        concurrency: 32,
+        timeout: 60,
+        feed_rings: true,
+        ..Scenario::draw()
+    };
+    tune(&mut scenario);
+    let world = World::new(scenario);
+    world.calm.store(true, SeqCst);
+    world.commit(KEY, Some(1), None);
+    [world.start_node().await, world.start_node().await]
+}
+
+fn cut(node: &Node, parts: &'static [Part], millis: u64) {
+    *node.partition.lock() = Some((parts, node.world.now().plus(millis)));
+}
+
+async fn read(cache: &Cache<u64, u64>) -> (u64, bool) {
+    let found = cache.lookup(&KEY).await.unwrap();
+    (**found.value().unwrap(), found.is_stale())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_does_not_keep_its_value_past_an_invalidation_that_is_not_yet_shared() {
+    let [(node, cache), _] = two_nodes(|scenario| scenario.store_timeout = 2).await;
+    let write = cache.write_with(&KEY, async {
+        node.world.commit(KEY, Some(2), None);
+        node.world.commit(KEY, Some(3), None);
+        cut(&node, &[Part::Keys], HOUR);
+        cache.invalidate(&KEY).await.unwrap_err();
+        // The first replay fails too, and the write ends before the second.
+        pause(8).await;
+        cut(&node, &[], 0);
+        Ok(Written::Value(2))
+    });
+    write.await.unwrap();
+    assert_eq!(read(&cache).await, (3, false));
+    pause(1000).await;
+    assert_eq!(read(&cache).await.0, 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn hearing_the_feed_again_does_not_vouch_for_a_flight_that_was_joined_in_silence() {
+    let [(_, a), (node, b)] = two_nodes(|scenario| scenario.store_timeout = 2).await;
+    read(&a).await;
+    node.stall.store(600, SeqCst);
+    cut(&node, &[Part::Feed], 400);
+    let late = async {
+        pause(20).await;
+        node.world.commit(KEY, Some(2), None);
+        a.invalidate(&KEY).await.unwrap();
+        pause(300).await;
+        read(&b).await
+    };
+    let (_, late) = tokio::join!(biased; read(&b), late);
+    assert_ne!(late, (1, false));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_does_not_read_a_copy_after_its_own_write_before_it_has_heard_of_it() {
+    let [(node, cache), _] = two_nodes(|scenario| {
+        (scenario.local_memory, scenario.feed_rings, scenario.max_lag) = (0, false, 10_000);
+    })
+    .await;
+    cache.declare_hot(&[KEY]).unwrap();
+    for value in 1..10 {
+        for _ in 0..5 {
+            assert_eq!(read(&cache).await, (value, false));
+        }
+        // By now the feed has been read, so copies are made and used again.
+        pause(2600).await;
+        for _ in 0..5 {
+            read(&cache).await;
+        }
+        assert_eq!(cache.stats().hot_keys[0].copies, 2);
+        node.world.commit(KEY, Some(value + 1), None);
+        match value % 2 {
+            0 => cache.invalidate(&KEY).await.unwrap(),
+            _ => {
+                drop(cache.write_with(&KEY, async { Ok(Written::Value(value + 1)) }).await.unwrap())
+            }
+        }
+    }
+}
