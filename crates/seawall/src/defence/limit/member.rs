@@ -44,14 +44,15 @@ impl Member {
         loop {
             let slots = self.budget.stats().share;
             let drew = self.report().await;
-            // Slots that were taken away are free for others only once the node has said so.
-            if self.budget.stats().share != slots {
-                sleep(BRISK).await;
-                continue;
-            }
-            let pause = if drew { BRISK } else { STEADY };
+            let now = self.budget.stats();
+            // A report costs the store more in a larger fleet, whose nodes therefore send fewer.
+            let pace = if drew || now.share != slots { BRISK } else { STEADY };
+            let pause = (pace * now.nodes.div_ceil(10)).min(HEARTBEAT);
             sleep(pause).await;
-            let _ = timeout(HEARTBEAT - pause, shared.short.notified()).await;
+            // Slots that were taken away are free for others only once the node has said so.
+            if now.share == slots {
+                let _ = timeout(HEARTBEAT - pause, shared.short.notified()).await;
+            }
         }
     }
 
