@@ -129,7 +129,9 @@ impl KeySpec {
     pub(crate) fn join(&self, parts: &[impl AsRef<str>]) -> Result<String, Error> {
         if parts.len() != self.0.len() {
             let (count, given) = (self.0.len(), parts.len());
-            let rule = format!("the key must have {count} parts ({self}), and has {given}");
+            let rule = format!(
+                "the key must have {count} parts ({self}), joined by commas, and has {given}"
+            );
             return Err(Error::bad_key(rule));
         }
         if let ([kind], [part]) = (&self.0[..], parts) {

@@ -69,6 +69,13 @@ fn shareable(url: &str) -> Result<String> {
     if let Some(path) = sqlite_path(url) {
         return Ok(quoted(&format!("sqlite:{}", std::path::absolute(path)?.display())));
     }
+    // PostgreSQL's password runs up to the @, even past a / that `Url` would end the host at.
+    let login = url.trim().split_once('@').filter(|(login, _)| login.starts_with("postgres"));
+    let masked = login.and_then(|(login, place)| {
+        let (scheme, login) = login.split_once("://")?;
+        Some(format!("{scheme}://{}:{STAND_IN}@{place}", login.split_once(':')?.0))
+    });
+    let url = masked.as_deref().unwrap_or(url);
     let mut parsed = Url::parse(url).map_err(|_| anyhow::anyhow!("write the URL with its host"))?;
     let pairs = parsed.query().unwrap_or_default().split('&');
     let hide = |pair: &str| {

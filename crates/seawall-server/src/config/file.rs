@@ -60,7 +60,18 @@ fn explain(message: &str, before: &str) -> String {
                 "{field}write a duration in quotes and with its unit, such as \"30s\" or \"10m\""
             )
         }
-        _ => format!("{field}{}", message.trim()),
+        _ => format!("{field}{}", without_value(message.trim())),
+    }
+}
+
+/// Serde quotes a value of the wrong type, which may be a URL with its password, or a token.
+fn without_value(message: &str) -> String {
+    match message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid type")) {
+        Some((_, wanted)) if wanted.starts_with("struct") || wanted == "a map" => {
+            "write a table of fields here, not one value".into()
+        }
+        Some((_, wanted)) => format!("the value is of the wrong type; expected {wanted}"),
+        None => message.into(),
     }
 }
 
@@ -108,6 +119,18 @@ mod tests {
     fn variables_are_read_in_strings_only() {
         let config = parse("# ${UNSET}\n[server]\nread_token = '$1 ${SET} $${SET}'", &env).unwrap();
         assert_eq!(config.server.read_token.unwrap(), "$1 a\"b ${SET}");
+    }
+
+    #[test]
+    fn a_value_of_the_wrong_type_is_not_shown() {
+        for (text, wanted) in [
+            ("store = 'redis://:1234@a'", "store: write a table"),
+            ("[origins.a]\nheaders = 'Authorization: 1234'", "headers: write a table"),
+            ("[server]\nadmin_token = 1234", "expected a string"),
+        ] {
+            let (_, fault) = parse(text, &env).err().unwrap();
+            assert!(fault.contains(wanted) && !fault.contains("1234"), "{fault}");
+        }
     }
 
     #[test]

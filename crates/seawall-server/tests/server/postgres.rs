@@ -127,6 +127,20 @@ async fn tls_is_checked_as_sslmode_says_and_no_password_is_shown() {
         );
         assert!(!(out + &err).contains("%40ss"));
     }
+    db.run("CREATE USER raw PASSWORD '12/hunter2#'").await;
+    let raw = format!("postgres://raw:12/hunter2#@127.0.0.1:{}/postgres", db.port);
+    let Ran { out, err, .. } = run(seawall(&["init", "--db", &raw])).await;
+    assert!(out.contains("raw:${DB_PASSWORD}@") && !out.contains("hunter2"), "{out}{err}");
     let denied = run(seawall(&["serve", "--db", &url("localhost", ""), "--table", "t"])).await;
     assert!(denied.err.contains("GRANT SELECT"), "{}", denied.err);
+}
+
+#[tokio::test]
+async fn start_up_does_not_wait_for_key_scans() {
+    let db = Postgres::start().await;
+    let cache = "{ load = 'SELECT $1::int AS id', keys = 'SELECT 1 FROM pg_sleep(3600)' }";
+    let caches = (0..12).map(|n| format!("\ncaches.c{n} = {cache}")).collect::<String>();
+    let origin = format!("origins.db = {{ url = {:?}, timeout = '1h' }}", db.url());
+    let server = Server::with_config(&(origin + &caches)).await;
+    assert_eq!(server.get("c11/7").await.text, r#"{"id":7}"#);
 }

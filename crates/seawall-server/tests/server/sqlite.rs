@@ -63,3 +63,16 @@ async fn a_busy_file_or_an_endless_query_is_an_error_that_passes() {
     drop(other);
     assert_eq!(server.get("t/2").await.status, 200);
 }
+
+#[tokio::test]
+async fn a_row_that_a_trigger_keeps_is_not_hidden() {
+    let db = Scratch::sqlite(
+        "CREATE TABLE t (id INTEGER PRIMARY KEY, gone INT); INSERT INTO t VALUES (1, 0);
+         CREATE TRIGGER soft BEFORE DELETE ON t
+         BEGIN UPDATE t SET gone = 1 WHERE id = old.id; SELECT raise(IGNORE); END",
+    );
+    let args = ["serve", "--db", &db.path(), "--writable", "--table", "t"];
+    let server = Server::start(seawall(&args)).await;
+    assert_eq!(server.delete("t/1").await.problem(), "409 conflict");
+    assert_eq!(server.get("t/1").await.text, r#"{"id":1,"gone":1}"#);
+}

@@ -26,6 +26,8 @@ pub(crate) struct Pool {
     queries: deadpool_postgres::Pool,
     /// For key scans, which outlast the statement timeout and must not hold a query's connection.
     scans: deadpool_postgres::Pool,
+    /// For start-up, which must not wait for the key scans of the caches that have started.
+    setup: deadpool_postgres::Pool,
     tls: MakeRustlsConnect,
     pub(crate) database: String,
     /// What the database's `lower` folds.
@@ -44,12 +46,13 @@ impl Pool {
         let mut pool = Self {
             queries: connections(&config, &tls, budget.concurrency(), budget.timeout())?,
             scans: connections(&config, &tls, 4, Duration::ZERO)?,
+            setup: connections(&config, &tls, 1, Duration::ZERO)?,
             tls,
             database: String::new(),
             nocase: KeyType::TextAsciiNocase,
         };
         let place = place(&config);
-        let first = timeout(PATIENCE, pool.scans.get()).await;
+        let first = timeout(PATIENCE, pool.setup.get()).await;
         let first = first.map_err(|_| {
             anyhow!("PostgreSQL at {place} does not answer; check the host and port")
         })?;
@@ -73,6 +76,7 @@ impl Pool {
             let share = budget.stats().share as usize;
             let mut excess = 0..pool.queries.status().size.saturating_sub(share);
             pool.queries.retain(|_, _| excess.next().is_none());
+            pool.setup.retain(|_, _| false);
         }
     }
 
@@ -92,10 +96,10 @@ impl Pool {
         &self,
         job: impl AsyncFnOnce(&Object) -> Result<T, Error>,
     ) -> Result<T> {
-        let session = self.long_session().await.map_err(|error| anyhow!("{error}"))?;
-        let result = timeout(PATIENCE, job(&session)).await;
-        let result =
-            result.map_err(|_| anyhow!("PostgreSQL did not answer within {PATIENCE:?}"))?;
+        let late = |_| anyhow!("PostgreSQL did not answer within {PATIENCE:?}");
+        let session = timeout(PATIENCE, self.session(&self.setup)).await.map_err(late)?;
+        let session = session.map_err(|error| anyhow!("{error}"))?;
+        let result = timeout(PATIENCE, job(&session)).await.map_err(late)?;
         session.done();
         result.map_err(|error| anyhow!(describe(&error)))
     }

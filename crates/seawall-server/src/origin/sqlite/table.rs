@@ -171,11 +171,20 @@ impl Origin<String, Row> for Source {
     }
 
     async fn delete(&self, key: &String) -> Result<(), OriginError> {
-        let Statements { keyed, this_row, .. } = &*self.table;
+        let (table, key) = (self.table.clone(), key.clone());
+        let Statements { keyed, this_row, .. } = &*table;
         let sql = format!("DELETE FROM {} AS t WHERE {this_row}", keyed.table.quoted);
-        let parts = params_from_iter(keyed.spec.parts(key)?);
-        self.pool
-            .run(move |db, left| commit(db, left, |db| db.execute(&sql, parts).map_err(failure)))
-            .await
+        let parts = params_from_iter(keyed.spec.parts(&key)?);
+        let write = self.pool.run(move |db, left| {
+            let mut kept = false;
+            commit(db, left, |db| {
+                let deleted = db.execute(&sql, parts).map_err(failure)?;
+                // A trigger may have kept the row, which must then not be hidden.
+                kept = !table.select(db, &[key])?.is_empty();
+                Ok(deleted)
+            })?;
+            if kept { Err(OriginError::conflict("the database kept the row")) } else { Ok(()) }
+        });
+        write.await
     }
 }
