@@ -14,6 +14,7 @@ mod origin;
 mod resp;
 mod row;
 mod suggest;
+mod tags;
 mod tls;
 mod tokens;
 

@@ -22,6 +22,8 @@ pub(crate) struct Served {
     pub(crate) cache: Cache<String, Row>,
     pub(crate) key: KeySpec,
     pub(crate) writable: bool,
+    /// The columns that rows are tagged by.
+    pub(crate) tags: Vec<String>,
     pub(crate) max_value: u64,
     /// Its source, its key and its gate, in a line for people.
     pub(crate) summary: String,
@@ -177,6 +179,7 @@ async fn serve(
         cache,
         key,
         writable: config.writable,
+        tags: config.tags.clone(),
         max_value: config.max_value(),
         summary,
     }))
@@ -193,7 +196,11 @@ fn tune(mut cache: CacheBuilder<String, Row>, config: &CacheConfig) -> CacheBuil
     set!(cache from config: ttl => span, jitter, absent_ttl => span, early_refresh);
     set!(cache from config: stale_while_revalidate => span, stale_if_error => span);
     set!(cache from config: lease => span, consistency => level, max_lag => span);
-    set!(cache from config: local_memory => bytes, rate, cost);
+    set!(cache from config: local_memory => bytes, rate, cost, audit_rate);
+    if !config.tags.is_empty() {
+        let columns = config.tags.clone();
+        cache = cache.tags_with(move |_, row| crate::tags::of(&columns, row));
+    }
     cache.max_value(config.max_value()).hot_keys(config.hot_keys.options())
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::defence::layers::Layers;
-use crate::flow::{ChooseTtl, Engine};
+use crate::flow::{Choices, Engine};
 use crate::origin::AnyOrigin;
 use crate::settings::{Settings, check_name};
 use crate::store::ledger::Ledger;
@@ -19,7 +19,7 @@ pub struct CacheBuilder<K, V> {
     name: String,
     origin: Box<dyn AnyOrigin<K, V>>,
     settings: Settings,
-    choose_ttl: Option<ChooseTtl<K, V>>,
+    choices: Choices<K, V>,
     budget: Option<Budget>,
     limits: Option<Limits>,
     #[cfg(feature = "redis")]
@@ -34,7 +34,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
             name,
             origin,
             settings: Settings::default(),
-            choose_ttl: None,
+            choices: Choices { ttl: None, tags: None, same: None },
             budget: None,
             limits: None,
             #[cfg(feature = "redis")]
@@ -56,7 +56,27 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         mut self,
         choose: impl Fn(&K, &V) -> Option<Duration> + Send + Sync + 'static,
     ) -> Self {
-        self.choose_ttl = Some(Box::new(choose));
+        self.choices.ttl = Some(Box::new(choose));
+        self
+    }
+
+    /// Chooses each value's tags, for [`Cache::invalidate_tags`]. Every node must choose the same.
+    pub fn tags_with(
+        mut self,
+        choose: impl Fn(&K, &V) -> Vec<String> + Send + Sync + 'static,
+    ) -> Self {
+        self.choices.tags = Some(Box::new(choose));
+        self
+    }
+
+    /// Compares up to this many hits a second, at most 1,000, with the origin. One that differs for
+    /// longer than `max_lag` is invalidated and counted. Default: 0.
+    pub fn audit_rate(mut self, per_second: f64) -> Self
+    where
+        V: PartialEq,
+    {
+        self.settings.audit_rate = per_second;
+        self.choices.same = Some(V::eq);
         self
     }
 
@@ -196,13 +216,12 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
 
     pub(crate) async fn build_on(self, store: Arc<dyn Backend>) -> Result<Cache<K, V>, Error> {
         let ledger = self.ledger();
-        let Self { name, origin, settings, choose_ttl, budget, limits, .. } = self;
+        let Self { name, origin, settings, choices, budget, limits, .. } = self;
         check_name("a cache", &name)?;
         let budget = budget.map_or_else(|| Budget::builder(&name).build(), Ok)?;
         budget.check_cost(settings.cost)?;
         let layers = Layers::new(limits, settings.rate, store.is_shared())?;
-        let engine =
-            Engine::new(name, settings.checked()?, choose_ttl, origin, budget, layers, store);
+        let engine = Engine::new(name, settings.checked()?, choices, origin, budget, layers, store);
         let engine = Arc::new(engine);
         upkeep::start(&engine, ledger).await?;
         Ok(Cache::new(engine))

@@ -11,8 +11,8 @@ use crate::flow::Engine;
 use crate::key::Named;
 use crate::store::Change;
 use crate::{
-    CacheBuilder, Client, Error, ErrorKind, Key, Lookup, MAX_BATCH_KEYS, Origin, OriginError,
-    Stats, Value, WriteOutcome, Written, upkeep,
+    CacheBuilder, Client, Error, ErrorKind, Key, Lookup, MAX_BATCH_KEYS, MAX_KEY_BYTES, Origin,
+    OriginError, Stats, Value, WriteOutcome, Written, upkeep,
 };
 
 /// A read-through, write-through cache of one kind of row. Clones share it.
@@ -147,6 +147,16 @@ impl<K: Key, V: Value> Cache<K, V> {
     /// As [`invalidate`](Self::invalidate), for several keys.
     pub async fn invalidate_many(&self, keys: &[K]) -> Result<(), Error> {
         self.engine.invalidate(named(keys)?.into_iter().map(|key| key.name).collect()).await
+    }
+
+    /// Says that any row which was loaded with one of these [tags](CacheBuilder::tags_with) may have
+    /// changed. The work is the same however many rows that is. Tags have the limits of keys.
+    pub async fn invalidate_tags(&self, tags: &[impl AsRef<str>]) -> Result<(), Error> {
+        if tags.len() > MAX_BATCH_KEYS || tags.iter().any(|it| it.as_ref().len() > MAX_KEY_BYTES) {
+            let limit = format!("the limit is {MAX_BATCH_KEYS} tags of {MAX_KEY_BYTES} bytes each");
+            return Err(Error::new(ErrorKind::TooLarge, limit));
+        }
+        self.engine.invalidate_tags(tags.iter().map(|tag| tag.as_ref().into()).collect()).await
     }
 
     /// Says that any row may have changed. The gate rejects nothing until the filter is rebuilt.

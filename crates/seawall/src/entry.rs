@@ -5,14 +5,15 @@
 pub(crate) mod fuzz;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 
 use crate::clock::Moment;
 use crate::policy::freshness::Life;
 use crate::settings::TEN_YEARS;
-use crate::store::Record;
+use crate::store::{Position, Record};
 use crate::{Error, ErrorKind, Value};
 
 /// Beyond the longest TTL with full jitter and the longest stale window, and short of overflow.
@@ -30,6 +31,33 @@ pub(crate) struct Entry<V> {
     /// The store took this entry, so the feed will tell of its end. One that it did not take is
     /// fresh only for `max_lag`.
     pub(crate) stored: bool,
+    /// How often the local tier had been cleared when it took this entry.
+    pub(crate) era: u32,
+    pub(crate) tagged: Option<Arc<Tagged>>,
+}
+
+/// How far in the feed a value's loader had read before it asked the origin.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Place {
+    pub(crate) epoch: u64,
+    pub(crate) number: u64,
+}
+
+impl Place {
+    const BYTES: usize = 16;
+
+    pub(crate) fn of(position: &Position) -> Self {
+        Self { epoch: position.epoch.0, number: position.number }
+    }
+}
+
+/// A value's tags, and what decides whether an invalidation of one came after its load.
+pub(crate) struct Tagged {
+    pub(crate) tags: Box<[u64]>,
+    pub(crate) loaded_at: Place,
+    /// This node's count of tag changes before the load, and when the value was last found sound.
+    pub(crate) changes_known: u64,
+    pub(crate) sound_at: AtomicU64,
 }
 
 impl<V> Entry<V> {
@@ -45,9 +73,12 @@ impl<V> Entry<V> {
                 keep_until,
             },
             version: record.version,
-            size: record.bytes.as_ref().map_or(0, |bytes| bytes.len() as u32),
+            size: record.bytes.as_ref().map_or(0, |it| it.len().saturating_sub(Place::BYTES))
+                as u32,
             load_micros: record.load_micros,
             stored: true,
+            era: 0,
+            tagged: None,
         }
     }
 
@@ -63,30 +94,37 @@ impl<V> Entry<V> {
 impl<V: Value> Entry<V> {
     /// `None` if the bytes are not a `V`, as after a release that changed the type, or if
     /// the times are none that a node could have stored.
-    pub(crate) fn decode(record: &Record, at: Moment) -> Option<Self> {
+    pub(crate) fn decode(record: &Record, at: Moment) -> Option<(Self, Place)> {
         let times = [record.age_ms, record.fresh_ms, record.keep_ms];
         if times.iter().any(|time| time.unsigned_abs() > MAX_STORED_MS) {
             return None;
         }
-        let value = record.bytes.as_deref().map(rmp_serde::from_slice).transpose().ok()?;
-        Some(Self::new(value.map(Arc::new), record, at))
+        let Some(mut bytes) = record.bytes.as_deref() else {
+            return Some((Self::new(None, record, at), Place::default()));
+        };
+        let place = Place { epoch: bytes.try_get_u64().ok()?, number: bytes.try_get_u64().ok()? };
+        let value = rmp_serde::from_slice(bytes).ok()?;
+        Some((Self::new(Some(Arc::new(value)), record, at), place))
     }
 }
 
 impl<V> Clone for Entry<V> {
     #[inline]
     fn clone(&self) -> Self {
-        Self { value: self.value.clone(), ..*self }
+        Self { value: self.value.clone(), tagged: self.tagged.clone(), ..*self }
     }
 }
 
-/// MessagePack with named fields, so that a struct can gain optional fields between releases.
-pub(crate) fn encode<V: Value>(value: &V, limit: u64) -> Result<Bytes, Error> {
-    let bytes = rmp_serde::to_vec_named(value).map_err(|error| {
+/// The place, then MessagePack with named fields, so that a struct can gain optional fields.
+pub(crate) fn encode<V: Value>(value: &V, place: Place, limit: u64) -> Result<Bytes, Error> {
+    let mut bytes = Vec::with_capacity(256);
+    bytes.extend([place.epoch, place.number].map(u64::to_be_bytes).as_flattened());
+    rmp_serde::encode::write_named(&mut bytes, value).map_err(|error| {
         Error::new(ErrorKind::Origin, format!("the value cannot be encoded: {error}"))
     })?;
-    if bytes.len() as u64 > limit {
-        let message = format!("the value is {} bytes, and max_value is {limit}", bytes.len());
+    let size = bytes.len() - Place::BYTES;
+    if size as u64 > limit {
+        let message = format!("the value is {size} bytes, and max_value is {limit}");
         return Err(Error::new(ErrorKind::TooLarge, message));
     }
     Ok(bytes.into())

@@ -39,6 +39,7 @@ pub(crate) struct Settings {
     pub(crate) max_value: u64,
     pub(crate) rate: Option<u32>,
     pub(crate) cost: u32,
+    pub(crate) audit_rate: f64,
     pub(crate) filter: FilterOptions,
     pub(crate) hot_keys: HotKeyOptions,
 }
@@ -59,6 +60,7 @@ impl Default for Settings {
             max_value: 4 << 20,
             rate: None,
             cost: 1,
+            audit_rate: 0.0,
             filter: FilterOptions::default(),
             hot_keys: HotKeyOptions::default(),
         }
@@ -79,6 +81,7 @@ impl Settings {
         within("max_lag", self.max_lag, 10 * MILLISECOND..=DAY)?;
         within("threshold", self.hot_keys.threshold, 1..=u32::MAX)?;
         within("max_value", self.max_value, 1..=256 << 20)?;
+        within("audit_rate", self.audit_rate, 0.0..=1000.0)?;
         self.filter.check()?;
         if self.consistency == Consistency::Strict {
             self.stale_while_revalidate = Duration::ZERO;

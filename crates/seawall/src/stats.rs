@@ -36,8 +36,12 @@ pub struct Stats {
     pub refreshes: u64,
     /// Writes that reached the origin.
     pub writes: u64,
-    /// Keys invalidated.
+    /// Keys and tags invalidated.
     pub invalidations: u64,
+    /// Hits that the audit has compared with the origin.
+    pub audits: u64,
+    /// Those that differed for longer than `max_lag`, and were repaired.
+    pub mismatches: u64,
     /// Values and absences in the local tier.
     pub local_entries: u64,
     /// What they weigh against `local_memory`.
@@ -59,7 +63,7 @@ pub struct ContactStats {
     pub in_touch: bool,
     /// Why the last read of the feed failed, until one succeeds.
     pub error: Option<String>,
-    /// Invalidated keys that the store has not heard of yet.
+    /// Invalidated keys and tags that the store has not heard of yet.
     pub unshared_keys: u64,
     /// Whether the store has yet to hear of a clear, which stands for any number of keys.
     pub unshared_clear: bool,
@@ -123,6 +127,8 @@ pub(crate) enum Count {
     Queries,
     Refreshes,
     Writes,
+    Audits,
+    Mismatches,
     Invalidations,
 }
 
@@ -149,6 +155,10 @@ impl Counters {
         raised
     }
 
+    pub(crate) fn sum(&self, count: Count) -> u64 {
+        self.0.iter().map(|row| row.0[count as usize].load(Relaxed)).sum()
+    }
+
     pub(crate) fn snapshot(
         &self,
         (entries, bytes): (u64, u64),
@@ -157,7 +167,7 @@ impl Counters {
         hot_keys: Vec<HotKey>,
     ) -> Stats {
         use Count::*;
-        let sum = |count: Count| self.0.iter().map(|row| row.0[count as usize].load(Relaxed)).sum();
+        let sum = |count| self.sum(count);
         let ends: [u64; 7] = [Local, Store, Loaded, Rejected, Stale, Refused, Failed].map(sum);
         let [local_hits, store_hits, loaded, rejected, stale, refused, failed] = ends;
         Stats {
@@ -173,6 +183,8 @@ impl Counters {
             refreshes: sum(Refreshes),
             writes: sum(Writes),
             invalidations: sum(Invalidations),
+            audits: sum(Audits),
+            mismatches: sum(Mismatches),
             local_entries: entries,
             local_bytes: bytes,
             filter,

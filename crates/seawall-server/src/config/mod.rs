@@ -106,6 +106,8 @@ pub(crate) struct CacheConfig {
     #[serde(deserialize_with = "one_or_more")]
     pub(crate) key_type: Vec<KeyType>,
     pub(crate) writable: bool,
+    #[serde(deserialize_with = "one_or_more")]
+    pub(crate) tags: Vec<String>,
     pub(crate) ttl: Span,
     pub(crate) jitter: Option<f64>,
     pub(crate) absent_ttl: Span,
@@ -119,6 +121,7 @@ pub(crate) struct CacheConfig {
     pub(crate) max_value: Option<ByteSize>,
     pub(crate) rate: Option<u32>,
     pub(crate) cost: Option<u32>,
+    pub(crate) audit_rate: Option<f64>,
     pub(crate) filter: FilterConfig,
     pub(crate) hot_keys: hot_keys::HotKeysConfig,
 }

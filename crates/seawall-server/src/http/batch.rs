@@ -28,8 +28,17 @@ const MAX_BODY: u64 = 16 << 20;
 struct Keys<'a> {
     #[serde(borrow)]
     keys: Option<Vec<&'a RawValue>>,
+    tags: Option<Vec<String>>,
     #[serde(default)]
     all: bool,
+}
+
+/// What a request's body names.
+enum Named {
+    /// As they were spelled.
+    Keys(Vec<String>),
+    Tags(Vec<String>),
+    All,
 }
 
 #[derive(Serialize)]
@@ -70,7 +79,7 @@ pub(super) async fn read(
     body: Body,
 ) -> Result<Response, Problem> {
     let served = app.cache(&uri)?;
-    let Some(asked) = parse(&app.body(body, MAX_BODY).await?)? else {
+    let Named::Keys(asked) = parse(&app.body(body, MAX_BODY).await?)? else {
         return Err(Problem::bad_request(r#"send {"keys": [...]}"#));
     };
     let keys: Vec<_> = asked.iter().map(|text| canonical(&served.key, text)).collect();
@@ -96,25 +105,31 @@ pub(super) async fn invalidate(
 ) -> Result<StatusCode, Problem> {
     let served = app.cache(&uri)?;
     match parse(&app.body(body, MAX_BODY).await?)? {
-        Some(asked) => {
+        Named::Keys(asked) => {
             let keys = asked.iter().map(|text| canonical(&served.key, text));
             served.cache.invalidate_many(&keys.collect::<Result<Vec<_>, _>>()?).await?;
         }
-        None => served.cache.clear().await?,
+        Named::Tags(tags) => {
+            let known = tags.iter().try_for_each(|tag| crate::tags::check(&served.tags, tag));
+            known.map_err(Problem::bad_request)?;
+            served.cache.invalidate_tags(&tags).await?;
+        }
+        Named::All => served.cache.clear().await?,
     }
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// The keys as they were spelled, or `None` for all of them. A number is taken digit for digit.
-fn parse(body: &[u8]) -> Result<Option<Vec<String>>, Problem> {
+/// A key that is a number is taken digit for digit.
+fn parse(body: &[u8]) -> Result<Named, Problem> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     let wrong = |why: &dyn std::fmt::Display| {
         Problem::bad_request(format!(r#"send {{"keys": [...]}}: {why}"#))
     };
     let keys = match serde_json::from_slice(body).map_err(|error| wrong(&error))? {
-        Keys { keys: Some(keys), all: false } => keys,
-        Keys { keys: None, all: true } => return Ok(None),
-        _ => return Err(wrong(&"the body needs either `keys` or `all`")),
+        Keys { keys: Some(keys), tags: None, all: false } => keys,
+        Keys { keys: None, tags: Some(tags), all: false } => return Ok(Named::Tags(tags)),
+        Keys { keys: None, tags: None, all: true } => return Ok(Named::All),
+        _ => return Err(wrong(&"the body needs one of `keys`, `tags` and `all`")),
     };
     if keys.len() > MAX_BATCH_KEYS {
         return Err(Problem::too_large(format!("a batch has at most {MAX_BATCH_KEYS} keys")));
@@ -125,7 +140,7 @@ fn parse(body: &[u8]) -> Result<Option<Vec<String>>, Problem> {
             serde_json::from_str(key.get()).map_err(|_| wrong(&"each key is a string or a number"))
         }
     };
-    keys.into_iter().map(spell).collect::<Result<_, _>>().map(Some)
+    keys.into_iter().map(spell).collect::<Result<_, _>>().map(Named::Keys)
 }
 
 fn canonical(spec: &KeySpec, text: &str) -> Result<String, Error> {

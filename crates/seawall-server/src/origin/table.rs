@@ -93,6 +93,10 @@ impl Table {
         let columns =
             names.iter().map(|name| self.column(name).cloned().map_err(anyhow::Error::msg));
         let columns: Vec<Column> = columns.collect::<Result<_>>()?;
+        for tag in &config.tags {
+            let column = &self.column(tag).map_err(anyhow::Error::msg).context("tags")?.name;
+            ensure!(column == tag, "tags: write {tag:?} as the table does: {column:?}");
+        }
         let spec = key_spec(config, &columns, self.nocase)?;
         Ok(Keyed { table: self, columns, spec })
     }

@@ -85,6 +85,11 @@ impl Backlog {
         self.state.lock().clear.take_if(|added| *added <= ticket);
     }
 
+    /// Wakes the replay for something that is owed elsewhere.
+    pub(crate) fn ring(&self) {
+        self.added.notify_one();
+    }
+
     pub(crate) async fn added(&self) {
         self.added.notified().await;
     }

@@ -9,6 +9,7 @@ use std::borrow::Borrow;
 use std::hash::Hash;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use quick_cache::sync::Cache;
 use quick_cache::{DefaultHashBuilder, Lifecycle, OptionsBuilder, Weighter};
@@ -19,6 +20,9 @@ use crate::{Key, MAX_KEY_BYTES};
 /// What the map and the allocator spend on an entry, beyond the types' own sizes.
 const OVERHEAD: usize = 80;
 
+/// A tier with more entries than this is cleared by starting a new era, and swept later.
+const CLEARED_AT_ONCE: u64 = 4096;
+
 type Tier<K, V> = Cache<K, Entry<V>, Weigher<V>, DefaultHashBuilder, Pins<K>>;
 
 /// For a hot key, the number of keys that are hot.
@@ -27,13 +31,14 @@ pub(crate) type HotAmong<K> = Arc<dyn Fn(&K) -> Option<usize> + Send + Sync>;
 pub(crate) struct Local<K, V> {
     values: Tier<K, V>,
     absences: Tier<K, V>,
+    era: AtomicU32,
 }
 
 impl<K: Key, V> Local<K, V> {
     pub(crate) fn new(memory: u64, max_value: u64, hot_among: HotAmong<K>) -> Self {
         let for_absences = memory / 8;
         let values = tier(memory - for_absences, max_value, hot_among.clone());
-        Self { values, absences: tier(for_absences, 0, hot_among) }
+        Self { values, absences: tier(for_absences, 0, hot_among), era: AtomicU32::new(0) }
     }
 
     #[inline]
@@ -42,7 +47,8 @@ impl<K: Key, V> Local<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.values.get(key).or_else(|| self.absences.get(key))
+        let entry = self.values.get(key).or_else(|| self.absences.get(key))?;
+        (entry.era == self.era.load(SeqCst)).then_some(entry)
     }
 
     pub(crate) fn keep(&self, key: &K, entry: Entry<V>) {
@@ -51,7 +57,7 @@ impl<K: Key, V> Local<K, V> {
             None => (&self.absences, &self.values),
         };
         other.remove(key);
-        into.insert(key.clone(), entry);
+        into.insert(key.clone(), Entry { era: self.era.load(SeqCst), ..entry });
     }
 
     pub(crate) fn remove(&self, key: &K) {
@@ -59,9 +65,20 @@ impl<K: Key, V> Local<K, V> {
         self.absences.remove(key);
     }
 
-    pub(crate) fn clear(&self) {
-        self.values.clear();
-        self.absences.clear();
+    /// Takes constant time. True if the old entries' memory is left for a [`sweep`](Self::sweep).
+    pub(crate) fn clear(&self) -> bool {
+        self.era.fetch_add(1, SeqCst);
+        let large = self.size().0 > CLEARED_AT_ONCE;
+        if !large {
+            self.sweep();
+        }
+        large
+    }
+
+    pub(crate) fn sweep(&self) {
+        for tier in [&self.values, &self.absences] {
+            tier.retain(|_, entry| entry.era == self.era.load(SeqCst));
+        }
     }
 
     /// Entries and bytes.

@@ -1,5 +1,6 @@
 //! The state behind each defence. None knows of another: `flow` puts them in order.
 
+pub(crate) mod audit;
 pub(crate) mod backlog;
 pub(crate) mod contact;
 pub(crate) mod copies;
@@ -10,3 +11,4 @@ pub(crate) mod layers;
 pub(crate) mod lease;
 pub(crate) mod limit;
 pub(crate) mod local;
+pub(crate) mod tags;

@@ -23,7 +23,7 @@ pub fn stored_entry<V: Value>(data: &[u8]) {
         load_micros: numbers.get_u32(),
     };
     let (at, now) = (Moment(1 << 40), Moment(1 << 41));
-    let Some(entry) = Entry::<V>::decode(&record, at) else { return };
+    let Some((entry, place)) = Entry::<V>::decode(&record, at) else { return };
     assert_eq!(entry.is_absence(), record.bytes.is_none(), "bad bytes are never an absence");
     assert!(entry.life.fresh_until <= entry.life.keep_until);
 
@@ -35,7 +35,7 @@ pub fn stored_entry<V: Value>(data: &[u8]) {
     assert!(Lookup::stale(entry.clone(), Source::Store, entry.life.fresh_until, now).is_stale());
 
     if let Some(value) = &entry.value {
-        let bytes = encode(&**value, u64::MAX).expect("what was decoded can be encoded");
+        let bytes = encode(&**value, place, u64::MAX).expect("what was decoded can be encoded");
         assert!(Entry::<V>::decode(&Record { bytes: Some(bytes), ..record }, at).is_some());
     }
 }
@@ -53,7 +53,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn no_record_panics(kind in 0..2u8, times in [time(), time(), time()], rest: [u8; 8]) {
+        fn no_record_panics(kind in 0..2u8, times in [time(), time(), time()], rest: [u8; 24]) {
             let times = times.map(i64::to_be_bytes).concat();
             super::stored_entry::<i64>(&[&[kind][..], &times, &rest].concat());
         }

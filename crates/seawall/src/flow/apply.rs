@@ -29,7 +29,8 @@ impl<K: Key, V: Value> Engine<K, V> {
                 );
                 self.gate.schedule.after_strike();
             }
-            Change::Unannounced => {}
+            // A tag takes effect by its place in the feed, which `Tags::hear` knows.
+            Change::Unannounced | Change::Tag(_) => {}
             Change::Rebuild => self.gate.schedule.now(),
             Change::Tally(tally) => self.gate.tally(tally),
         }
@@ -39,17 +40,23 @@ impl<K: Key, V: Value> Engine<K, V> {
     pub(crate) fn reset(&self) {
         self.gate.open(Standing::Behind);
         self.flights.fence_all();
-        self.local.clear();
+        if self.local.clear() {
+            let local = self.local.clone();
+            self.runtime.spawn_blocking(move || local.sweep());
+        }
+        self.flights.fence_all();
         self.gate.schedule.soon();
     }
 
+    /// The first fence stops a flight from putting the old value back. The second stops one that
+    /// began in between, and took the local copy along to show to its readers.
     pub(super) fn forget(&self, name: &str) {
-        if Rule::EventFencesFlight.holds() {
-            self.flights.fence(name);
-        }
+        let fence = || Rule::EventFencesFlight.holds().then(|| self.flights.fence(name));
+        fence();
         if let Ok(key) = K::parse(name) {
             self.local.remove(&key);
         }
+        fence();
     }
 
     /// A row exists. If the gate would have rejected it and nothing announces it soon, the gate

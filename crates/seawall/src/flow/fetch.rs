@@ -121,7 +121,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         }
     }
 
-    /// Lands with the store's entry, unless it cannot be read or is due for an early refresh.
+    /// Lands with the store's entry, unless it cannot be read, is void or is due for an early refresh.
     fn take(
         self: &Arc<Self>,
         mut errand: Errand<K, V>,
@@ -129,7 +129,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         at: Moment,
         land: impl FnOnce(&Arc<Self>, Errand<K, V>, Entry<V>, Source),
     ) -> Next<K, V> {
-        match Entry::decode(record, at) {
+        match self.decode(&errand.key.key, record, at).filter(|entry| !self.is_void(entry)) {
             Some(entry) if errand.replace.is_none() && self.refresh_is_due(&entry, at) => {
                 errand.pilot.offer(entry, Source::Store);
                 (errand.priority, errand.payer) = (Priority::Background, Payer::NOBODY);
@@ -144,7 +144,7 @@ impl<K: Key, V: Value> Engine<K, V> {
     }
 
     fn offer(&self, errand: &mut Errand<K, V>, old: Option<Record>, at: Moment) {
-        let old = old.and_then(|record| Entry::decode(&record, at));
+        let old = old.and_then(|record| self.decode(&errand.key.key, &record, at));
         if let Some(entry) = old.filter(|entry| !entry.is_absence()) {
             errand.pilot.offer(entry, Source::Store);
         }

@@ -26,7 +26,7 @@ impl<K: Key, V: Value> Engine<K, V> {
     {
         let (now, trusted_until) = (self.clock.ceiling(), self.contact.trusted_until());
         let entry = self.local.get(key)?;
-        if now >= Self::life_within(trusted_until, &entry).fresh_until
+        if now >= self.life_within(trusted_until, &entry).fresh_until
             || self.must_be_current(entry.is_absence())
         {
             return None;
@@ -37,6 +37,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         if self.refresh_is_due(&entry, now) {
             self.refresh(key.to_owned(), &entry);
         }
+        self.sampler.offer(|| key.to_owned());
         self.heat.note(key, self.counters.raise(Count::Local, 1), now);
         Some(Lookup::fresh(entry, Source::Local, now))
     }

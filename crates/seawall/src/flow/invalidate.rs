@@ -54,7 +54,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             }
             _ => {}
         }
-        self.backlog.owed().is_none()
+        self.replay_tags().await && self.backlog.owed().is_none()
     }
 
     /// Queues the keys for replay, and gives the error that says so.
@@ -68,9 +68,12 @@ impl<K: Key, V: Value> Engine<K, V> {
         match self.contact.epoch(self.clock.now()) {
             Some(epoch) => Ok(epoch),
             None if self.contact.catch_up().await => Ok(self.contact.last_epoch()),
-            None => Err(Error::new(ErrorKind::Store, "the store cannot be reached")
-                .retry_in(self.settings.max_lag)),
+            None => Err(self.out_of_touch()),
         }
+    }
+
+    pub(super) fn out_of_touch(&self) -> Error {
+        Error::new(ErrorKind::Store, "the store cannot be reached").retry_in(self.settings.max_lag)
     }
 
     /// Drops each key's entry from the store and names it in the feed.
@@ -107,7 +110,7 @@ impl<K: Key, V: Value> Engine<K, V> {
     }
 }
 
-fn not_shared(cause: &Error) -> Error {
+pub(super) fn not_shared(cause: &Error) -> Error {
     let message = format!("the change holds on this node but is not yet shared: {cause}");
     Error::new(ErrorKind::Store, message).retry_in(cause.retry_after().unwrap_or_default())
 }

@@ -10,6 +10,7 @@ use super::{Engine, together};
 use crate::clock::Moment;
 use crate::defence::gate::Evidence;
 use crate::defence::lease::Lease;
+use crate::defence::tags::Knowledge;
 use crate::entry::{Entry, encode};
 use crate::policy::jitter::lengthen;
 use crate::settings::TEN_YEARS;
@@ -31,7 +32,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         let query = async {
             let permit = self.permit_to_load(priority, &loads).await?;
             self.counters.add(Count::Queries, 1);
-            let asked = self.clock.now();
+            let asked = (self.clock.now(), self.tags.knowledge());
             Ok::<_, Error>((permit.query(self.origin.load(&keys)).await?, asked))
         };
         let outcome = tokio::select! {
@@ -58,16 +59,22 @@ impl<K: Key, V: Value> Engine<K, V> {
         }
     }
 
-    async fn fill(self: &Arc<Self>, load: Load<K, V>, value: Option<V>, asked: Moment) {
+    async fn fill(
+        self: &Arc<Self>,
+        load: Load<K, V>,
+        value: Option<V>,
+        (asked, known): (Moment, Knowledge),
+    ) {
         let Load { errand, lease } = load;
         let sent = self.clock.now();
-        let mut record = match self.record(&errand.key.key, value.as_ref(), sent.since(asked)) {
-            Ok(record) => record,
-            Err(error) => {
-                self.note_found(&errand.key.name, &Evidence::NONE);
-                return errand.pilot.fail(error);
-            }
-        };
+        let mut record =
+            match self.record(&errand.key.key, value.as_ref(), known, sent.since(asked)) {
+                Ok(record) => record,
+                Err(error) => {
+                    self.note_found(&errand.key.name, &Evidence::NONE);
+                    return errand.pilot.fail(error);
+                }
+            };
         if value.is_none() {
             self.gate.observe_absent(&errand.key.name, &Evidence::NONE);
         }
@@ -76,14 +83,18 @@ impl<K: Key, V: Value> Engine<K, V> {
             None => None,
         };
         record.keep_ms = filled.flatten().unwrap_or(record.keep_ms);
-        let mut entry = Entry::new(value.map(Arc::new), &record, sent);
+        let mut entry =
+            self.tag(&errand.key.key, Entry::new(value.map(Arc::new), &record, sent), known);
         if filled.flatten().is_none() {
             entry.stored = false;
             entry.life = entry.life.fresh_at_most_until(asked + self.settings.max_lag);
         }
         match filled {
             // Refused: a write overtook this load, so it is good only for those who were waiting.
-            Some(None) => errand.pilot.land(entry, Source::Origin, |_| ()),
+            // It has shown the local copy to be old all the same.
+            Some(None) => {
+                errand.pilot.land(entry, Source::Origin, |_| self.local.remove(&errand.key.key));
+            }
             _ => self.land(errand, entry, Source::Origin),
         }
     }
@@ -93,12 +104,13 @@ impl<K: Key, V: Value> Engine<K, V> {
         &self,
         key: &K,
         value: Option<&V>,
+        known: Knowledge,
         load_time: Duration,
     ) -> Result<Record, Error> {
         let settings = &self.settings;
         let (ttl, stale) = match value {
             Some(value) => {
-                let chosen = self.choose_ttl.as_ref().and_then(|choose| choose(key, value));
+                let chosen = self.choices.ttl.as_ref().and_then(|choose| choose(key, value));
                 let stale = settings.stale_while_revalidate.max(settings.stale_if_error);
                 (chosen.map_or(settings.ttl, |ttl| ttl.min(TEN_YEARS)), stale)
             }
@@ -106,7 +118,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         };
         let fresh = lengthen(ttl, settings.jitter, fastrand::f64());
         Ok(Record {
-            bytes: value.map(|value| encode(value, settings.max_value)).transpose()?,
+            bytes: value.map(|value| encode(value, known.place, settings.max_value)).transpose()?,
             version: fastrand::u64(..),
             age_ms: 0,
             fresh_ms: fresh.as_millis() as i64,

@@ -10,6 +10,7 @@
 mod admit;
 mod apply;
 mod ask_gate;
+mod audit;
 mod fetch;
 mod hit;
 mod hot;
@@ -17,6 +18,7 @@ mod invalidate;
 mod load;
 mod probe;
 mod read;
+mod tags;
 mod write;
 
 use std::sync::Arc;
@@ -27,7 +29,9 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use self::tags::ChooseTags;
 use crate::clock::{Clock, Moment};
+use crate::defence::audit::Sampler;
 use crate::defence::backlog::Backlog;
 use crate::defence::contact::Contact;
 use crate::defence::copies::Copies;
@@ -36,15 +40,24 @@ use crate::defence::gate::Gate;
 use crate::defence::heat::Heat;
 use crate::defence::layers::Layers;
 use crate::defence::local::Local;
+use crate::defence::tags::Tags;
 use crate::entry::Entry;
 use crate::origin::AnyOrigin;
 use crate::policy::freshness::Life;
 use crate::settings::Settings;
-use crate::stats::Counters;
+use crate::stats::{Count, Counters};
 use crate::store::Backend;
 use crate::{Budget, Consistency, ContactStats, Error, ErrorKind, Key, Stats, Value};
 
-pub(crate) type ChooseTtl<K, V> = Box<dyn Fn(&K, &V) -> Option<Duration> + Send + Sync>;
+type ChooseTtl<K, V> = Box<dyn Fn(&K, &V) -> Option<Duration> + Send + Sync>;
+
+/// What the user's code says of each value.
+pub(crate) struct Choices<K, V> {
+    pub(crate) ttl: Option<ChooseTtl<K, V>>,
+    pub(crate) tags: Option<ChooseTags<K, V>>,
+    /// Whether two values are the same, for the audit.
+    pub(crate) same: Option<fn(&V, &V) -> bool>,
+}
 
 /// One cache on one node.
 pub(crate) struct Engine<K, V> {
@@ -61,6 +74,9 @@ pub(crate) struct Engine<K, V> {
     pub(crate) gate: Gate,
     pub(crate) backlog: Backlog,
     pub(crate) copies: Copies,
+    pub(crate) tags: Tags,
+    pub(crate) sampler: Sampler<K>,
+    pub(crate) choices: Choices<K, V>,
     /// Cancelled when the cache is shut down or its last handle is dropped.
     pub(crate) closed: CancellationToken,
     /// Flights and writes, which a shutdown waits for.
@@ -68,9 +84,8 @@ pub(crate) struct Engine<K, V> {
     /// Tasks that have a last word for the store once the cache is closed.
     pub(crate) farewells: TaskTracker,
     alone: bool,
-    choose_ttl: Option<ChooseTtl<K, V>>,
     heat: Arc<Heat<K>>,
-    local: Local<K, V>,
+    local: Arc<Local<K, V>>,
     flights: Arc<Flights<V>>,
     counters: Counters,
     runtime: Handle,
@@ -80,7 +95,7 @@ impl<K: Key, V: Value> Engine<K, V> {
     pub(crate) fn new(
         name: String,
         settings: Settings,
-        choose_ttl: Option<ChooseTtl<K, V>>,
+        choices: Choices<K, V>,
         origin: Box<dyn AnyOrigin<K, V>>,
         budget: Budget,
         layers: Layers,
@@ -101,14 +116,16 @@ impl<K: Key, V: Value> Engine<K, V> {
             closed: CancellationToken::new(),
             work: TaskTracker::new(),
             farewells: TaskTracker::new(),
-            local: Local::new(settings.local_memory, settings.max_value, hot_among),
+            local: Arc::new(Local::new(settings.local_memory, settings.max_value, hot_among)),
             copies: Copies::new(settings.max_lag),
             heat,
             flights: Flights::new(),
             counters: Counters::default(),
             runtime: Handle::current(),
             alone,
-            choose_ttl,
+            choices,
+            tags: Tags::default(),
+            sampler: Sampler::new(),
             settings,
             origin,
             budget,
@@ -120,6 +137,7 @@ impl<K: Key, V: Value> Engine<K, V> {
     pub(crate) fn stats(&self) -> Stats {
         let in_touch = self.contact.epoch(self.clock.now()).is_some();
         let (unshared_keys, unshared_clear) = self.backlog.size();
+        let unshared_keys = unshared_keys + self.tags.owed_count();
         let error = self.contact.failure.lock().clone();
         let contact = ContactStats { in_touch, error, unshared_keys, unshared_clear };
         self.counters.snapshot(
@@ -128,6 +146,10 @@ impl<K: Key, V: Value> Engine<K, V> {
             contact,
             self.hot_keys(),
         )
+    }
+
+    pub(crate) fn mismatches(&self) -> u64 {
+        self.counters.sum(Count::Mismatches)
     }
 
     /// Runs `task` to its end, whatever becomes of the caller.
@@ -150,13 +172,16 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     /// An entry's life as this node can vouch for it: silence from the feed makes it stale.
     fn life(&self, entry: &Entry<V>) -> Life {
-        Self::life_within(self.contact.trusted_until(), entry)
+        self.life_within(self.contact.trusted_until(), entry)
     }
 
     /// For a trust that was read before the entry was found. Any later one may have come with the
     /// very event that dropped it.
     #[inline]
-    fn life_within(trusted_until: Moment, entry: &Entry<V>) -> Life {
+    fn life_within(&self, trusted_until: Moment, entry: &Entry<V>) -> Life {
+        if self.is_void(entry) {
+            return Life::OVER;
+        }
         let limit = if entry.stored { trusted_until } else { Moment::NEVER };
         entry.life.fresh_at_most_until(limit)
     }

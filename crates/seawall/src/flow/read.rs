@@ -110,6 +110,7 @@ impl<K: Key, V: Value> Engine<K, V> {
                 if found.is_stale() || self.refresh_is_due(&entry, now) {
                     self.refresh(key.key.clone(), &entry);
                 }
+                self.sampler.offer(|| key.key.clone());
                 return Ok(found);
             }
             if !entry.is_absence() {
@@ -142,7 +143,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         if self.must_be_current(entry.is_absence()) && !reader.current {
             return None;
         }
-        let life = Self::life_within(reader.trusted_until, entry);
+        let life = self.life_within(reader.trusted_until, entry);
         match life.at(now, self.settings.stale_while_revalidate) {
             Freshness::Fresh => Some(Lookup::fresh(entry.clone(), source, now)),
             Freshness::Stale if !entry.is_absence() => {
@@ -215,6 +216,9 @@ impl<K: Key, V: Value> Engine<K, V> {
             }
             Progress::Landed(entry, source) => {
                 let first_hand = *source == Source::Origin && flight.number > reader.latest_flight;
+                if !first_hand && self.is_void(entry) {
+                    return Some(None);
+                }
                 let reader = Reader { current: reader.current || first_hand, ..reader };
                 Some(self.accept(entry.clone(), *source, reader, now).map(Ok))
             }
@@ -235,7 +239,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         reader: Reader,
         now: Moment,
     ) -> Option<Lookup<V>> {
-        let fresh_until = Self::life_within(reader.trusted_until, &entry).fresh_until;
+        let fresh_until = self.life_within(reader.trusted_until, &entry).fresh_until;
         if !reader.current && self.must_be_current(entry.is_absence()) {
             None
         } else if reader.current || reader.arrived < fresh_until {

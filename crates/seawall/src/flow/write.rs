@@ -7,6 +7,7 @@ use super::Engine;
 use super::ask_gate::Proof;
 use crate::clock::Moment;
 use crate::defence::limit::Priority;
+use crate::defence::tags::Knowledge;
 use crate::entry::Entry;
 use crate::key::{Name, Named};
 use crate::policy::rules::Rule;
@@ -23,6 +24,13 @@ struct OpenWrite<'a, K: Key, V: Value> {
     mark: u64,
     deadline: Moment,
     ended: bool,
+}
+
+/// What the origin holds after a write.
+struct Stored<V> {
+    value: Option<Arc<V>>,
+    record: Record,
+    known: Knowledge,
 }
 
 impl<K: Key, V: Value> Engine<K, V> {
@@ -57,7 +65,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         let _counted = self.work.token();
         let not_committed = |error: Error| error.with_outcome(WriteOutcome::NotCommitted);
         let write = self.begin(key, change(key.name.clone())).await.map_err(not_committed)?;
-        let started = self.clock.now();
+        let (started, known) = (self.clock.now(), self.tags.knowledge());
         let committed = async {
             let permit = self.budget.permit(Priority::Waiting).await.map_err(not_committed)?;
             self.counters.add(Count::Writes, 1);
@@ -75,8 +83,10 @@ impl<K: Key, V: Value> Engine<K, V> {
             Err(error) => return write.end(None, proof).await.or(Ok(())).and(Err(error)),
         };
         // A value that is too large to hold was committed all the same.
-        let record = self.record(&key.key, value.as_deref(), self.clock.now().since(started)).ok();
-        write.end(record.map(|record| (value.clone(), record)), proof).await?;
+        let record =
+            self.record(&key.key, value.as_deref(), known, self.clock.now().since(started));
+        let stored = record.ok().map(|record| Stored { value: value.clone(), record, known });
+        write.end(stored, proof).await?;
         Ok(value)
     }
 
@@ -113,11 +123,7 @@ impl<K: Key, V: Value> Engine<K, V> {
 }
 
 impl<K: Key, V: Value> OpenWrite<'_, K, V> {
-    async fn end(
-        mut self,
-        stored: Option<(Option<Arc<V>>, Record)>,
-        proof: Proof,
-    ) -> Result<(), Error> {
+    async fn end(mut self, stored: Option<Stored<V>>, proof: Proof) -> Result<(), Error> {
         self.ended = true;
         let (engine, key, change) = (self.engine.clone(), self.key.clone(), self.change.clone());
         let mark = self.mark;
@@ -148,7 +154,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         key: &Named<K>,
         change: Change,
         mark: u64,
-        stored: Option<(Option<Arc<V>>, Record)>,
+        stored: Option<Stored<V>>,
         proof: Proof,
     ) -> Result<(), Error> {
         if let Change::Written(name) = &change {
@@ -163,12 +169,13 @@ impl<K: Key, V: Value> Engine<K, V> {
         let stored = stored.filter(|_| !self.backlog.covers(&key.name));
         let sent = self.clock.now();
         let slot = Slot { name: key.name.clone(), epoch: self.contact.last_epoch() };
-        let taken = self.store.end(&slot, mark, stored.as_ref().map(|(_, record)| record)).await;
+        let taken = self.store.end(&slot, mark, stored.as_ref().map(|it| &it.record)).await;
         if taken.is_err() {
             self.backlog.add(&key.name);
         }
         let stored = stored.filter(|_| matches!(taken, Ok(true)));
-        let entry = stored.map(|(value, record)| Entry::new(value, &record, sent));
+        let entry =
+            stored.map(|it| self.tag(&key.key, Entry::new(it.value, &it.record, sent), it.known));
         if !hold.withdraw(|| entry.into_iter().for_each(|entry| self.local.keep(&key.key, entry))) {
             self.forget(&key.name);
         }

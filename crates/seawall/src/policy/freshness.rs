@@ -21,6 +21,10 @@ pub(crate) enum Freshness {
 }
 
 impl Life {
+    /// That of an entry which is never served.
+    pub(crate) const OVER: Self =
+        Self { born: Moment(0), fresh_until: Moment::LONG_AGO, keep_until: Moment::LONG_AGO };
+
     /// `window` is how long past its logical deadline the entry may be served stale.
     pub(crate) fn at(&self, now: Moment, window: Duration) -> Freshness {
         if now < self.fresh_until {

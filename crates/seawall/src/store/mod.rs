@@ -92,13 +92,15 @@ pub(crate) enum Change {
     /// A node asks the keeper for a new filter.
     Rebuild,
     Tally(Tally),
+    /// Any row that was loaded with this tag may have changed.
+    Tag(Name),
 }
 
 impl Change {
     pub(crate) fn name(&self) -> Option<&Name> {
         match self {
             Self::Written(name) | Self::Deleted(name) => Some(name),
-            Self::Unannounced | Self::Rebuild | Self::Tally(_) => None,
+            Self::Unannounced | Self::Rebuild | Self::Tally(_) | Self::Tag(_) => None,
         }
     }
 }

@@ -85,6 +85,7 @@ impl<K: Key, V: Value> Tail<K, V> {
             let Some(mut position) = self.position.lock().clone() else { break };
             let Page::Events(events) = engine.store.read(&position).await? else { break };
             engine.copies.follow(&events);
+            engine.tags.hear(&events);
             // This node applied its own changes as it made them.
             let theirs = events.iter().filter(|event| event.node != engine.node);
             theirs.for_each(|event| engine.apply(&event.change));
@@ -97,6 +98,7 @@ impl<K: Key, V: Value> Tail<K, V> {
         }
         let sent = engine.clock.now();
         let position = engine.store.join().await?;
+        engine.recall_tags(&position).await?;
         engine.contact.enter(position.epoch);
         engine.copies.restart(&position);
         engine.reset();

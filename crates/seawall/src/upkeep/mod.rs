@@ -1,5 +1,6 @@
 //! The owner of every task that runs for as long as a cache does.
 
+mod audit;
 mod budget;
 mod feed;
 mod filter;
@@ -23,6 +24,9 @@ pub(crate) async fn start<K: Key, V: Value>(
     }
     if let Some(ledger) = ledger {
         budget::share(engine, Member::join(&engine.budget, ledger).await);
+    }
+    if let Some(same) = engine.choices.same.filter(|_| engine.settings.audit_rate > 0.0) {
+        spawn(engine, audit::run(engine.clone(), same));
     }
     if engine.gate.is_enabled() {
         filter::start(engine);

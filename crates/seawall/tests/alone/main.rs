@@ -9,6 +9,7 @@ mod hot_keys;
 mod limits;
 mod reads;
 mod stampede;
+mod tags;
 mod writes;
 
 use std::time::Duration;

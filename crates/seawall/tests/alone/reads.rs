@@ -168,3 +168,15 @@ async fn dropping_the_last_handle_stops_every_task() {
     pause(1).await;
     assert_eq!(tokio::runtime::Handle::current().metrics().num_alive_tasks(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_absence_that_is_not_remembered_still_ends_the_old_value() {
+    let table = Table::with_rows([1]);
+    let cache = unfiltered(&table).ttl(SECOND).absent_ttl(Duration::ZERO).build().await.unwrap();
+    read(&cache, 1).await;
+    seawall::Origin::delete(&table, &1).await.unwrap();
+    pause(2000).await;
+    assert!(cache.lookup(&1).await.unwrap().is_stale());
+    pause(100).await;
+    assert_eq!(read(&cache, 1).await, None);
+}

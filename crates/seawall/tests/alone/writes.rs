@@ -1,6 +1,10 @@
 //! No old value survives a write.
 
-use seawall::{ErrorKind, OriginError, Source, WriteOutcome, Written};
+use std::borrow::Cow;
+use std::sync::{Barrier, Mutex};
+use std::thread::{self, ThreadId};
+
+use seawall::{ErrorKind, Key, Origin, OriginError, Source, WriteOutcome, Written};
 use seawall_testkit::pause;
 
 use super::*;
@@ -187,4 +191,56 @@ async fn a_writer_always_reads_its_own_write_among_racing_threads() {
         assert_eq!(read(&cache, 1).await.unwrap(), value);
     }
     readers.iter().for_each(JoinHandle::abort);
+}
+
+/// A key that stops the thread which next parses it, as a scheduler might: an invalidation does so
+/// after it has fenced the flight, and before it drops the local copy.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Stalling(u64);
+
+/// The one thread that is spared, while the stall is armed.
+static SPARED: Mutex<Option<ThreadId>> = Mutex::new(None);
+static STALL: Barrier = Barrier::new(2);
+
+impl Key for Stalling {
+    fn canonical(&self) -> Cow<'_, str> {
+        self.0.canonical()
+    }
+
+    fn parse(text: &str) -> Result<Self, Error> {
+        if SPARED.lock().unwrap().take_if(|spared| *spared != thread::current().id()).is_some() {
+            tokio::task::block_in_place(|| (STALL.wait(), STALL.wait()));
+        }
+        u64::parse(text).map(Self)
+    }
+
+    fn kind() -> String {
+        u64::kind()
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_refresh_that_starts_during_an_invalidation_does_not_pass_on_the_old_value() {
+    let table = Table::with_rows([1]);
+    let origin = table.clone();
+    let load = move |key: Stalling| {
+        let origin = origin.clone();
+        async move { Origin::load(&origin, &key.0).await }
+    };
+    let cache = Cache::builder("rows", load).ttl(SECOND / 1000).build().await.unwrap();
+    let read = async || cache.get(&Stalling(1)).await.unwrap().unwrap().to_string();
+    read().await;
+    pause(50).await;
+    table.set(1, "v2");
+    let mut hold = table.hold_next();
+    *SPARED.lock().unwrap() = Some(thread::current().id());
+    let (invalidated, ()) = tokio::join!(biased; cache.invalidate(&Stalling(1)), async {
+        STALL.wait();
+        assert_eq!(read().await, "v1");
+        hold.reached().await;
+        STALL.wait();
+    });
+    invalidated.unwrap();
+    let (after, ()) = tokio::join!(biased; read(), async { drop(hold) });
+    assert_eq!(after, "v2");
 }

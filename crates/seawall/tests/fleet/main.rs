@@ -7,6 +7,7 @@ mod hot_keys;
 mod limits;
 mod outages;
 mod sharing;
+mod tags;
 mod topology;
 
 use std::time::Duration;

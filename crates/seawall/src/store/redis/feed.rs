@@ -181,6 +181,7 @@ fn encode(change: &Change) -> (&str, String) {
         Change::Unannounced => ("unannounced", String::new()),
         Change::Rebuild => ("rebuild", String::new()),
         Change::Tally(tally) => ("tally", tally.encode()),
+        Change::Tag(tag) => ("tag", tag.to_string()),
     }
 }
 
@@ -196,6 +197,7 @@ fn decode(fields: &[Vec<u8>]) -> Option<Event> {
         "unannounced" => Change::Unannounced,
         "rebuild" => Change::Rebuild,
         "tally" => Change::Tally(Tally::decode(field("key")?)?),
+        "tag" => Change::Tag(field("key")?.into()),
         _ => return None,
     };
     Some(Event { node: field("node")?.parse().ok()?, change })
