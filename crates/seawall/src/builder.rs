@@ -10,7 +10,8 @@ use crate::settings::{Settings, check_name};
 use crate::store::ledger::Ledger;
 use crate::store::{Backend, Embedded};
 use crate::{
-    Budget, Cache, Consistency, Error, FilterOptions, HotKeyOptions, Key, Limits, Value, upkeep,
+    Budget, Cache, Consistency, Error, FilterOptions, Follower, HotKeyOptions, Key, Limits, Value,
+    upkeep,
 };
 
 /// Sets up a [`Cache`]. Every defence is on by default.
@@ -126,6 +127,21 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
     /// How long the local tier is trusted without word from the store. Default: 1 second.
     pub fn max_lag(mut self, max_lag: Duration) -> Self {
         self.settings.max_lag = max_lag;
+        self
+    }
+
+    /// How late the origin may show a write, if it is a read replica: up to 10 minutes. Each write,
+    /// invalidation and clear is repeated after this long, which drops an old row that was loaded
+    /// meanwhile. Default: zero.
+    pub fn replica_lag(mut self, lag: Duration) -> Self {
+        self.settings.replica_lag = lag;
+        self
+    }
+
+    /// Says that `follower` announces every change to this cache's rows. The gate then rejects keys
+    /// while following is current, and only then, whatever [`FilterOptions::trust`] says.
+    pub fn follower(mut self, follower: &Follower) -> Self {
+        self.settings.follower = Some(follower.clone());
         self
     }
 

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crate::{Error, FilterOptions, HotKeyOptions};
+use crate::{Error, FilterOptions, Follower, HotKeyOptions};
 
 pub(crate) const MILLISECOND: Duration = Duration::from_millis(1);
 pub(crate) const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -35,12 +35,14 @@ pub(crate) struct Settings {
     pub(crate) lease: Duration,
     pub(crate) consistency: Consistency,
     pub(crate) max_lag: Duration,
+    pub(crate) replica_lag: Duration,
     pub(crate) local_memory: u64,
     pub(crate) max_value: u64,
     pub(crate) rate: Option<u32>,
     pub(crate) cost: u32,
     pub(crate) audit_rate: f64,
     pub(crate) filter: FilterOptions,
+    pub(crate) follower: Option<Follower>,
     pub(crate) hot_keys: HotKeyOptions,
 }
 
@@ -56,12 +58,14 @@ impl Default for Settings {
             lease: Duration::from_secs(1),
             consistency: Consistency::Safe,
             max_lag: Duration::from_secs(1),
+            replica_lag: Duration::ZERO,
             local_memory: 64 << 20,
             max_value: 4 << 20,
             rate: None,
             cost: 1,
             audit_rate: 0.0,
             filter: FilterOptions::default(),
+            follower: None,
             hot_keys: HotKeyOptions::default(),
         }
     }
@@ -80,6 +84,7 @@ impl Settings {
         within("lease", self.lease, 10 * MILLISECOND..=DAY)?;
         within("max_lag", self.max_lag, 10 * MILLISECOND..=DAY)?;
         within("threshold", self.hot_keys.threshold, 1..=u32::MAX)?;
+        within("replica_lag", self.replica_lag, Duration::ZERO..=Duration::from_secs(600))?;
         within("max_value", self.max_value, 1..=256 << 20)?;
         within("audit_rate", self.audit_rate, 0.0..=1000.0)?;
         self.filter.check()?;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Engine, together};
 use crate::defence::backlog::Owed;
+use crate::defence::echo::Echo;
 use crate::key::Name;
 use crate::stats::Count;
 use crate::store::{Change, Epoch, PAGE_LENGTH, Slot};
@@ -13,31 +14,35 @@ impl<K: Key, V: Value> Engine<K, V> {
     pub(crate) async fn invalidate(self: &Arc<Self>, names: Vec<Name>) -> Result<(), Error> {
         self.check_open()?;
         self.counters.add(Count::Invalidations, names.len() as u64);
+        names.iter().for_each(|name| self.echoes.add(Echo::Key(name.clone())));
         let engine = self.clone();
-        self.detach(async move {
-            let mut outcome = Ok(());
-            for (name, shared) in names.iter().zip(engine.share(&names).await) {
-                if let Err(error) = shared {
-                    outcome = Err(engine.owe(std::slice::from_ref(name), &error));
-                }
-                engine.apply(&Change::Written(name.clone()));
-            }
-            outcome
-        })
-        .await
+        self.detach(async move { engine.drop_keys(&names).await }).await
     }
 
     pub(crate) async fn clear(self: &Arc<Self>) -> Result<(), Error> {
         self.check_open()?;
+        self.echoes.add(Echo::Clear);
         let engine = self.clone();
-        self.detach(async move {
-            engine.share_clear().await.map_err(|error| {
-                engine.backlog.add_clear();
-                engine.reset();
-                not_shared(&error)
-            })
+        self.detach(async move { engine.drop_all().await }).await
+    }
+
+    pub(crate) async fn drop_keys(&self, names: &[Name]) -> Result<(), Error> {
+        let mut outcome = Ok(());
+        for (name, shared) in names.iter().zip(self.share(names).await) {
+            if let Err(error) = shared {
+                outcome = Err(self.owe(std::slice::from_ref(name), &error));
+            }
+            self.apply(&Change::Written(name.clone()));
+        }
+        outcome
+    }
+
+    pub(crate) async fn drop_all(&self) -> Result<(), Error> {
+        self.share_clear().await.map_err(|error| {
+            self.backlog.add_clear();
+            self.reset();
+            not_shared(&error)
         })
-        .await
     }
 
     /// Tries once to tell the store what it has missed. True if nothing is owed any more.

@@ -35,6 +35,7 @@ use crate::defence::audit::Sampler;
 use crate::defence::backlog::Backlog;
 use crate::defence::contact::Contact;
 use crate::defence::copies::Copies;
+use crate::defence::echo::Echoes;
 use crate::defence::flight::Flights;
 use crate::defence::gate::Gate;
 use crate::defence::heat::Heat;
@@ -73,6 +74,7 @@ pub(crate) struct Engine<K, V> {
     pub(crate) contact: Contact,
     pub(crate) gate: Gate,
     pub(crate) backlog: Backlog,
+    pub(crate) echoes: Echoes,
     pub(crate) copies: Copies,
     pub(crate) tags: Tags,
     pub(crate) sampler: Sampler<K>,
@@ -103,6 +105,7 @@ impl<K: Key, V: Value> Engine<K, V> {
     ) -> Self {
         let alone = !store.is_shared();
         let listable = origin.keys().is_some();
+        let vouch = settings.follower.as_ref().map(|it| it.enrol(&name, settings.max_lag));
         let heat = Arc::new(Heat::new(&settings.hot_keys));
         let hot = heat.clone();
         let hot_among = Arc::new(move |key: &K| hot.hot_among(key));
@@ -111,8 +114,9 @@ impl<K: Key, V: Value> Engine<K, V> {
             node: fastrand::u64(..),
             clock: Clock::new(),
             contact: Contact::new(alone),
-            gate: Gate::new(&settings.filter, listable),
+            gate: Gate::new(&settings.filter, listable, vouch),
             backlog: Backlog::default(),
+            echoes: Echoes::new(settings.replica_lag),
             closed: CancellationToken::new(),
             work: TaskTracker::new(),
             farewells: TaskTracker::new(),

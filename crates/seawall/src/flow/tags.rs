@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Engine;
 use super::invalidate::not_shared;
 use crate::clock::Moment;
+use crate::defence::echo::Echo;
 use crate::defence::tags::{History, Knowledge};
 use crate::entry::{Entry, Place};
 use crate::key::Name;
@@ -24,13 +25,15 @@ impl<K: Key, V: Value> Engine<K, V> {
             return Err(Error::config(format!("cache {:?} has no `tags`", self.name)));
         }
         self.counters.add(Count::Invalidations, tags.len() as u64);
-        let Some(ticket) = self.tags.owe(&tags) else { return self.clear().await };
+        tags.iter().for_each(|tag| self.echoes.add(Echo::Tag(tag.clone())));
         let engine = self.clone();
-        self.detach(async move {
-            let shared = engine.share_tags(&tags, ticket).await;
-            shared.inspect_err(|_| engine.backlog.ring()).map_err(|error| not_shared(&error))
-        })
-        .await
+        self.detach(async move { engine.drop_tags(&tags).await }).await
+    }
+
+    pub(crate) async fn drop_tags(&self, tags: &[Name]) -> Result<(), Error> {
+        let Some(ticket) = self.tags.owe(tags) else { return self.drop_all().await };
+        let shared = self.share_tags(tags, ticket).await;
+        shared.inspect_err(|_| self.backlog.ring()).map_err(|error| not_shared(&error))
     }
 
     /// Tries once to share the tags that are owed. True if none is any more.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Engine;
 use super::ask_gate::Proof;
 use crate::clock::Moment;
+use crate::defence::echo::Echo;
 use crate::defence::limit::Priority;
 use crate::defence::tags::Knowledge;
 use crate::entry::Entry;
@@ -157,6 +158,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         stored: Option<Stored<V>>,
         proof: Proof,
     ) -> Result<(), Error> {
+        self.echoes.add(Echo::Key(key.name.clone()));
         if let Change::Written(name) = &change {
             self.gate.add(name);
         }

@@ -10,6 +10,7 @@ mod embedded;
 pub(crate) mod ledger;
 #[cfg(feature = "redis")]
 mod redis;
+pub(crate) mod role;
 pub(crate) mod shelf;
 pub(crate) mod tally;
 

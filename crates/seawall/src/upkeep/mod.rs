@@ -2,6 +2,7 @@
 
 mod audit;
 mod budget;
+mod echo;
 mod feed;
 mod filter;
 
@@ -28,6 +29,9 @@ pub(crate) async fn start<K: Key, V: Value>(
     if let Some(same) = engine.choices.same.filter(|_| engine.settings.audit_rate > 0.0) {
         spawn(engine, audit::run(engine.clone(), same));
     }
+    if engine.echoes.are_needed() {
+        spawn(engine, echo::run(engine.clone()));
+    }
     if engine.gate.is_enabled() {
         filter::start(engine);
     }
@@ -42,6 +46,7 @@ fn spawn<K, V>(engine: &Engine<K, V>, task: impl Future<Output = ()> + Send + 's
 pub(crate) async fn stop<K: Key, V: Value>(engine: &Engine<K, V>) {
     engine.work.close();
     let _ = tokio::time::timeout(engine.budget.write_deadline(), engine.work.wait()).await;
+    echo::finish(engine).await;
     if !engine.replay().await {
         tracing::warn!(cache = %engine.name, "shut down with invalidations that were never shared");
     }

@@ -4,6 +4,7 @@
 mod breaker;
 mod budget;
 mod failures;
+mod follow;
 mod gate;
 mod hot_keys;
 mod limits;

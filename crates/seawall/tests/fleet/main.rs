@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod follow;
 mod hot_keys;
 mod limits;
 mod outages;

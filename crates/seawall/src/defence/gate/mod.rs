@@ -24,6 +24,7 @@ use self::schedule::Schedule;
 pub(crate) use self::tallies::Tallies;
 use self::verify::Verifier;
 use crate::clock::Moment;
+use crate::defence::vouch::Vouch;
 use crate::key::Name;
 use crate::store::shelf::Image;
 use crate::store::tally::Tally;
@@ -60,6 +61,8 @@ pub(crate) struct Report {
 struct State {
     /// There are grounds to think that the feed names every insert.
     trust: bool,
+    /// For a cache that is followed, the only grounds that count.
+    vouch: Option<Arc<Vouch>>,
     live: Option<Generation>,
     next: Option<Pending>,
     /// The last event that both have taken. A node that runs alone has no feed.
@@ -67,10 +70,10 @@ struct State {
 }
 
 impl Gate {
-    pub(crate) fn new(options: &FilterOptions, listable: bool) -> Self {
+    pub(crate) fn new(options: &FilterOptions, listable: bool, vouch: Option<Arc<Vouch>>) -> Self {
         Self {
             enabled: options.enabled && listable,
-            state: RwLock::new(State { trust: options.trust, ..State::default() }),
+            state: RwLock::new(State { trust: options.trust, vouch, ..State::default() }),
             verifier: Verifier::new(options.verify_rate),
             report: Mutex::default(),
             schedule: Schedule::new(options.rebuild_every),
@@ -222,7 +225,8 @@ impl Gate {
 
 impl State {
     fn is_rejecting(&self) -> bool {
-        self.trust && self.live.as_ref().is_some_and(|live| live.standing == Standing::Sound)
+        let grounds = self.vouch.as_ref().map_or(self.trust, |vouch| vouch.holds());
+        grounds && self.live.as_ref().is_some_and(|live| live.standing == Standing::Sound)
     }
 
     fn lags(&self) -> bool {

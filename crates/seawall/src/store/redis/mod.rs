@@ -16,6 +16,7 @@ mod feed;
 mod layout;
 mod ledger;
 mod names;
+mod role;
 mod router;
 mod script;
 mod server;

@@ -39,6 +39,7 @@ scripts! {
     CLEAR: "feed" "clear", needs_room = false;
     APPEND: "feed" "append", needs_room = false;
     SHARE: "share", needs_room = false;
+    ROLE: "role", needs_room = false;
     VISIT: "visit", needs_room = false;
     SAVE: "save", needs_room = false;
     PATCH: "patch", needs_room = false;
