@@ -32,6 +32,10 @@ impl<K: Key, V: Value> Cache<K, V> {
         Self { alive: Arc::new(engine.closed.clone().drop_guard()), engine }
     }
 
+    pub(crate) fn engine(&self) -> &Arc<Engine<K, V>> {
+        &self.engine
+    }
+
     /// The cache's name.
     pub fn name(&self) -> &str {
         &self.engine.name

@@ -42,9 +42,12 @@ mod flow;
 mod follower;
 mod hot_keys;
 mod key;
+mod list;
 mod lookup;
+mod member;
 mod origin;
 mod policy;
+mod score;
 mod settings;
 mod signal;
 #[cfg(test)]
@@ -65,8 +68,10 @@ pub use filter_options::{FilterKind, FilterOptions, FilterSize};
 pub use follower::{Follower, FollowerStatus, Lead};
 pub use hot_keys::{HotKey, HotKeyOptions};
 pub use key::{CaseBlind, Key};
+pub use list::{Item, List, ListBuilder, ListOrigin, ListQuery, ListStats, Page, PageRequest};
 pub use lookup::{Lookup, Source};
 pub use origin::{KeyScan, Origin, Value, Written};
+pub use score::Score;
 pub use settings::Consistency;
 pub use stats::{ContactStats, FilterState, FilterStats, Stats};
 #[cfg(feature = "redis")]

@@ -12,5 +12,6 @@ pub(crate) mod layers;
 pub(crate) mod lease;
 pub(crate) mod limit;
 pub(crate) mod local;
+pub(crate) mod revision;
 pub(crate) mod tags;
 pub(crate) mod vouch;

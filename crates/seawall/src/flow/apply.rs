@@ -45,6 +45,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             self.runtime.spawn_blocking(move || local.sweep());
         }
         self.flights.fence_all();
+        self.revision.changed();
         self.gate.schedule.soon();
     }
 

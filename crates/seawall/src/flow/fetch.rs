@@ -18,8 +18,8 @@ use crate::policy::jitter::backoff;
 use crate::store::{Ask, Fetched, Record, Slot};
 use crate::{Error, ErrorKind, Key, Source, Value};
 
-const FIRST_POLL: Duration = Duration::from_millis(2);
-const LONGEST_POLL: Duration = Duration::from_millis(25);
+pub(super) const FIRST_POLL: Duration = Duration::from_millis(2);
+pub(super) const LONGEST_POLL: Duration = Duration::from_millis(25);
 
 /// One key's flight, in the hands of the task that flies it.
 pub(super) struct Errand<K, V> {

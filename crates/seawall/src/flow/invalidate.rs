@@ -34,6 +34,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             }
             self.apply(&Change::Written(name.clone()));
         }
+        self.revision.changed();
         outcome
     }
 
@@ -93,6 +94,8 @@ impl<K: Key, V: Value> Engine<K, V> {
                 self.store.end(&Slot { name: name.clone(), epoch }, 0, None).await
             }))
             .await;
+            // A list reads a row as soon as the feed names it, and must not find the old one here.
+            page.iter().for_each(|name| self.forget(name));
             // Even if a key's own shard is down, the other nodes can drop their copies.
             let changes: Vec<_> = page.iter().cloned().map(Change::Written).collect();
             let announced = self.store.append(self.node, &changes, None).await;

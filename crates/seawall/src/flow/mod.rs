@@ -15,6 +15,7 @@ mod fetch;
 mod hit;
 mod hot;
 mod invalidate;
+mod list;
 mod load;
 mod probe;
 mod read;
@@ -29,6 +30,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub(crate) use self::list::Ranking;
 use self::tags::ChooseTags;
 use crate::clock::{Clock, Moment};
 use crate::defence::audit::Sampler;
@@ -41,6 +43,7 @@ use crate::defence::gate::Gate;
 use crate::defence::heat::Heat;
 use crate::defence::layers::Layers;
 use crate::defence::local::Local;
+use crate::defence::revision::Revision;
 use crate::defence::tags::Tags;
 use crate::entry::Entry;
 use crate::origin::AnyOrigin;
@@ -76,6 +79,7 @@ pub(crate) struct Engine<K, V> {
     pub(crate) backlog: Backlog,
     pub(crate) echoes: Echoes,
     pub(crate) copies: Copies,
+    pub(crate) revision: Revision,
     pub(crate) tags: Tags,
     pub(crate) sampler: Sampler<K>,
     pub(crate) choices: Choices<K, V>,
@@ -85,12 +89,12 @@ pub(crate) struct Engine<K, V> {
     pub(crate) work: TaskTracker,
     /// Tasks that have a last word for the store once the cache is closed.
     pub(crate) farewells: TaskTracker,
+    pub(crate) runtime: Handle,
     alone: bool,
     heat: Arc<Heat<K>>,
     local: Arc<Local<K, V>>,
     flights: Arc<Flights<V>>,
     counters: Counters,
-    runtime: Handle,
 }
 
 impl<K: Key, V: Value> Engine<K, V> {
@@ -116,6 +120,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             contact: Contact::new(alone),
             gate: Gate::new(&settings.filter, listable, vouch),
             backlog: Backlog::default(),
+            revision: Revision::default(),
             echoes: Echoes::new(settings.replica_lag),
             closed: CancellationToken::new(),
             work: TaskTracker::new(),

@@ -32,6 +32,8 @@ struct Reader {
     current: bool,
     /// The node's trust in what it holds, from before the reader last looked.
     trusted_until: Moment,
+    /// Whether the gate has a say.
+    gated: bool,
 }
 
 /// A key that needs a flight, and its place in the batch.
@@ -48,17 +50,43 @@ impl<K: Key, V: Value> Engine<K, V> {
         keys: &[Named<K>],
     ) -> Result<Vec<Answer<V>>, Error> {
         self.admit(payer, keys.len())?;
-        let (arrived, latest_flight) = (self.clock.now(), self.flights.latest());
-        let mut reader = Reader {
+        let reader = self.reader(payer);
+        let arrived = reader.arrived;
+        keys.iter().for_each(|key| self.heat.note::<K>(&key.key, fastrand::u64(..), arrived));
+        let evidence = &self.gather_evidence(keys).await;
+        let answers = self.answer(keys, reader, evidence).await;
+        self.review_evidence(keys, &answers, evidence);
+        let answers = answers.into_iter().flatten().map(|answer| self.settle(payer, answer));
+        Ok(answers.inspect(|answer| self.count(answer)).collect())
+    }
+
+    /// Reads keys that the feed has named, for a list that has since caught up with the feed. They
+    /// are nobody's reads, and neither the gate nor a copy need have heard of them yet.
+    pub(super) async fn read_changed(self: &Arc<Self>, keys: &[Named<K>]) -> Vec<Answer<V>> {
+        keys.iter().for_each(|key| self.distrust_copies(&key.name));
+        let reader = Reader { current: true, gated: false, ..self.reader(Payer::NOBODY) };
+        self.answer(keys, reader, &Evidence::NONE).await.into_iter().flatten().collect()
+    }
+
+    fn reader(&self, payer: Payer) -> Reader {
+        Reader {
             payer,
-            arrived,
-            latest_flight,
+            arrived: self.clock.now(),
+            latest_flight: self.flights.latest(),
             current: self.alone,
             trusted_until: Moment::LONG_AGO,
-        };
-        keys.iter().for_each(|key| self.heat.note::<K>(&key.key, fastrand::u64(..), arrived));
+            gated: true,
+        }
+    }
+
+    /// Goes on until every key has its answer.
+    async fn answer(
+        self: &Arc<Self>,
+        keys: &[Named<K>],
+        mut reader: Reader,
+        evidence: &Evidence,
+    ) -> Vec<Option<Answer<V>>> {
         let mut answers: Vec<Option<Answer<V>>> = keys.iter().map(|_| None).collect();
-        let evidence = &self.gather_evidence(keys).await;
         let mut behind =
             !reader.current && keys.iter().any(|key| self.needs_catch_up(key, evidence));
         while answers.iter().any(Option::is_none) {
@@ -83,9 +111,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             // A key that is still open met an answer that may predate this reader.
             behind = true;
         }
-        self.review_evidence(keys, &answers, evidence);
-        let answers = answers.into_iter().flatten().map(|answer| self.settle(payer, answer));
-        Ok(answers.inspect(|answer| self.count(answer)).collect())
+        answers
     }
 
     /// Whether this node's own answer is one that the reader must be current to take.
@@ -116,6 +142,9 @@ impl<K: Key, V: Value> Engine<K, V> {
             if !entry.is_absence() {
                 return Err(Priority::Waiting);
             }
+        }
+        if !reader.gated {
+            return Err(Priority::Waiting);
         }
         let heard = reader.current
             || (!self.rejection_must_be_current() && now < self.contact.trusted_until());

@@ -33,6 +33,7 @@ impl<K: Key, V: Value> Engine<K, V> {
     pub(crate) async fn drop_tags(&self, tags: &[Name]) -> Result<(), Error> {
         let Some(ticket) = self.tags.owe(tags) else { return self.drop_all().await };
         let shared = self.share_tags(tags, ticket).await;
+        self.revision.changed();
         shared.inspect_err(|_| self.backlog.ring()).map_err(|error| not_shared(&error))
     }
 

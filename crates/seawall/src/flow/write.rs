@@ -106,7 +106,14 @@ impl<K: Key, V: Value> Engine<K, V> {
         if Rule::BeginIsAnnounced.holds() {
             self.store.append(self.node, &changes, Some(span)).await?;
         }
-        changes.iter().for_each(|change| self.apply(change));
+        for change in &changes {
+            match change {
+                // Alone, the local copy is the store's entry, which lasts until the write ends.
+                Change::Written(name) if self.alone => self.gate.add(name),
+                Change::Deleted(_) if self.alone => {}
+                _ => self.apply(change),
+            }
+        }
         let deadline = self.clock.now() + span;
         Ok(OpenWrite { engine: self, key, change, mark, deadline, ended: false })
     }
@@ -140,6 +147,7 @@ impl<K: Key, V: Value> Drop for OpenWrite<'_, K, V> {
             return;
         }
         let (engine, key, mark) = (self.engine.clone(), self.key.clone(), self.mark);
+        engine.forget(&key.name);
         let left = self.deadline.since(engine.clock.now());
         self.engine.runtime.spawn(engine.closed.clone().run_until_cancelled_owned(async move {
             tokio::time::sleep(left).await;
@@ -184,6 +192,9 @@ impl<K: Key, V: Value> Engine<K, V> {
         let changes: Vec<_> = [change].into_iter().chain(settlement).collect();
         let announced = self.store.append(self.node, &changes, None).await;
         self.distrust_copies(&key.name);
-        taken.and(announced).map_err(|error| self.owe(slice::from_ref(&key.name), &error))
+        let shared = taken.and(announced);
+        let shared = shared.map_err(|error| self.owe(slice::from_ref(&key.name), &error));
+        self.revision.wrote();
+        shared
     }
 }

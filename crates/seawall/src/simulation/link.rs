@@ -11,6 +11,7 @@ use super::scenario::{LATENCY, pause, pick};
 use super::world::Node;
 use crate::key::Name;
 use crate::store::copies::CopyStore;
+use crate::store::list::{ListStore, Shape};
 use crate::store::shelf::Shelf;
 use crate::store::{Ask, Backend, Change, Embedded, Fetched, Page, Position, Record, Slot};
 use crate::{Error, ErrorKind};
@@ -138,6 +139,10 @@ impl Backend for Link {
 
     fn shelf(&self) -> Option<&dyn Shelf> {
         Some(self)
+    }
+
+    fn list(&self, shape: &Shape) -> Arc<dyn ListStore> {
+        self.0.world.store.list(shape)
     }
 
     async fn fetch(&self, slot: &Slot, ask: Ask) -> Result<Fetched, Error> {

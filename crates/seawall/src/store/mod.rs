@@ -8,18 +8,21 @@ mod contract;
 pub(crate) mod copies;
 mod embedded;
 pub(crate) mod ledger;
+pub(crate) mod list;
 #[cfg(feature = "redis")]
 mod redis;
 pub(crate) mod role;
 pub(crate) mod shelf;
 pub(crate) mod tally;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 
 pub(crate) use self::embedded::Embedded;
+use self::list::{ListStore, Shape};
 #[cfg(feature = "redis")]
 pub use self::redis::{ShardStatus, Store, StoreBuilder, StoreKind, StoreStatus};
 use self::shelf::Shelf;
@@ -98,6 +101,11 @@ pub(crate) enum Change {
 }
 
 impl Change {
+    /// Whether rows may have changed. If it names no key, lists start afresh.
+    pub(crate) fn is_of_rows(&self) -> bool {
+        !matches!(self, Self::Unannounced | Self::Rebuild | Self::Tally(_))
+    }
+
     pub(crate) fn name(&self) -> Option<&Name> {
         match self {
             Self::Written(name) | Self::Deleted(name) => Some(name),
@@ -142,6 +150,9 @@ pub(crate) trait Backend: Send + Sync {
     fn shelf(&self) -> Option<&dyn Shelf> {
         None
     }
+
+    /// One of the cache's ranked lists.
+    fn list(&self, shape: &Shape) -> Arc<dyn ListStore>;
 
     async fn fetch(&self, slot: &Slot, ask: Ask) -> Result<Fetched, Error>;
 

@@ -88,7 +88,10 @@ impl<K: Key, V: Value> Tail<K, V> {
             engine.tags.hear(&events);
             // This node applied its own changes as it made them.
             let theirs = events.iter().filter(|event| event.node != engine.node);
-            theirs.for_each(|event| engine.apply(&event.change));
+            theirs.clone().for_each(|event| engine.apply(&event.change));
+            if theirs.into_iter().any(|event| event.change.is_of_rows()) {
+                engine.revision.heard();
+            }
             engine.gate.follow(&events);
             position.number += events.len() as u64;
             *self.position.lock() = Some(position);

@@ -5,6 +5,7 @@ mod budget;
 mod echo;
 mod feed;
 mod filter;
+pub(crate) mod list;
 
 use std::sync::Arc;
 use std::time::Duration;

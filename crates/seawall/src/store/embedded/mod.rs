@@ -5,13 +5,16 @@
 //! several nodes on a shared one, which keeps both.
 
 mod feed;
+mod groups;
 mod key_state;
+mod list;
 #[cfg(test)]
 mod mishaps;
 #[cfg(test)]
 mod shelf;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -20,6 +23,8 @@ use tokio::time::Instant;
 
 use self::feed::Feed;
 use self::key_state::KeyState;
+use self::list::Lists;
+use super::list::{ListStore, Shape};
 use super::{Ask, Backend, Change, Event, Fetched, Page, Position, Record, Slot};
 use crate::Error;
 use crate::key::Name;
@@ -28,6 +33,7 @@ pub(crate) struct Embedded {
     shared: bool,
     keys: Mutex<HashMap<Name, KeyState>>,
     feed: Feed,
+    lists: Lists,
     #[cfg(test)]
     pub(crate) shelf: shelf::EmbeddedShelf,
 }
@@ -38,6 +44,7 @@ impl Embedded {
             shared: false,
             keys: Mutex::default(),
             feed: Feed::new(),
+            lists: Lists::default(),
             #[cfg(test)]
             shelf: shelf::EmbeddedShelf::new(),
         }
@@ -76,6 +83,10 @@ impl Backend for Embedded {
         self.shared.then_some(&self.shelf as _)
     }
 
+    fn list(&self, shape: &Shape) -> Arc<dyn ListStore> {
+        self.lists.open(shape)
+    }
+
     async fn fetch(&self, slot: &Slot, ask: Ask) -> Result<Fetched, Error> {
         Ok(self.step(slot, |key, now| key.fetch(ask, now)))
     }
@@ -109,8 +120,9 @@ impl Backend for Embedded {
         changes: &[Change],
         open_for: Option<Duration>,
     ) -> Result<(), Error> {
-        if let Some(span) = open_for {
-            self.feed.open(changes, span);
+        match open_for {
+            Some(span) => self.feed.open(changes, span),
+            None => self.lists.append(changes),
         }
         if self.shared {
             self.feed.append(changes.iter().map(|change| Event { node, change: change.clone() }));
@@ -137,6 +149,7 @@ impl Backend for Embedded {
 
     async fn clear(&self) -> Result<(), Error> {
         self.feed.restart();
+        self.lists.clear();
         Ok(())
     }
 }

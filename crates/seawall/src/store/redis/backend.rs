@@ -9,12 +9,14 @@ use redis::{FromRedisValue, ToRedisArgs};
 
 use super::fault::{Cause, Fault};
 use super::feed::Feed;
+use super::list::RedisList;
 use super::names::Names;
 use super::router::Router;
 use super::script::{BEGIN, END, END_WITH_RECORD, FETCH, FILL, RELEASE, RENEW, Script};
 use crate::Error;
 use crate::key::Name;
 use crate::store::copies::CopyStore;
+use crate::store::list::{ListStore, Shape};
 use crate::store::shelf::Shelf;
 use crate::store::{Ask, Backend, Change, Fetched, Page, Position, Record, Slot};
 
@@ -49,6 +51,10 @@ impl Backend for Redis {
 
     fn shelf(&self) -> Option<&dyn Shelf> {
         Some(self)
+    }
+
+    fn list(&self, shape: &Shape) -> Arc<dyn ListStore> {
+        Arc::new(RedisList::new(self, shape))
     }
 
     async fn fetch(&self, slot: &Slot, ask: Ask) -> Result<Fetched, Error> {

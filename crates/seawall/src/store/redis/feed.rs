@@ -67,12 +67,14 @@ impl Feed {
         self.note_change();
         let events: Vec<_> = changes.iter().map(encode).collect();
         let arguments = (FEED_LENGTH, node, open_for.map_or(0, millis), events);
-        Ok(self.run(&APPEND, open_for.is_some(), arguments).await?)
+        let deletes = matches!(changes.first(), Some(Change::Deleted(_)));
+        let open = if deletes { &self.names.deleting } else { &self.names.open };
+        Ok(self.run(&APPEND, open_for.map(|_| open.as_str()), arguments).await?)
     }
 
     pub(super) async fn clear(&self) -> Result<(), Error> {
         self.note_change();
-        Ok(self.run(&CLEAR, false, NOTHING).await?)
+        Ok(self.run(&CLEAR, None, NOTHING).await?)
     }
 
     pub(super) async fn open_writes(&self) -> Result<Vec<Name>, Error> {
@@ -90,7 +92,7 @@ impl Feed {
             Some(_) => "replaced".into(),
             None => String::new(),
         };
-        let (last, server): (String, String) = match self.run(&JOIN, false, written_to).await {
+        let (last, server): (String, String) = match self.run(&JOIN, None, written_to).await {
             Err(fault) if fault.cause == Cause::Misfit => return Err(Error::config(fault.message)),
             outcome => outcome?,
         };
@@ -149,12 +151,12 @@ impl Feed {
     async fn run<T: FromRedisValue>(
         &self,
         script: &Script,
-        opens: bool,
+        open: Option<&str>,
         rest: impl ToRedisArgs,
     ) -> Result<T, Fault> {
-        let Names { meta, feed, open, .. } = &*self.names;
-        let keys = [meta.as_str(), feed, open];
-        let keys = if opens { &keys[..] } else { &keys[..2] };
+        let Names { meta, feed, .. } = &*self.names;
+        let keys = [meta.as_str(), feed, open.unwrap_or_default()];
+        let keys = if open.is_some() { &keys[..] } else { &keys[..2] };
         match self.router.script(script, keys, (FORMAT, &self.fingerprint, rest)).await {
             Err(Fault { cause: Cause::Taken, message }) => Err(Fault::misfit(format!(
                 "the store already has a cache of this name {message}: give this one another \

@@ -15,6 +15,7 @@ mod fault;
 mod feed;
 mod layout;
 mod ledger;
+mod list;
 mod names;
 mod role;
 mod router;

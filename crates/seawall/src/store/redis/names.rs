@@ -7,21 +7,35 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::store::shelf::SplitId;
 
+#[derive(Clone)]
 pub(super) struct Names {
     stem: String,
     seed: u64,
     pub(super) meta: String,
     pub(super) feed: String,
     pub(super) open: String,
+    pub(super) deleting: String,
     pub(super) filter: String,
+    lists: String,
 }
 
 impl Names {
     pub(super) fn new(prefix: &str, cache: &str) -> Self {
         let stem = format!("{prefix}:{cache}");
-        let [meta, feed, open, filter] =
-            ["meta", "feed", "open", "filter"].map(|it| format!("{stem}:{{{cache}}}:{it}"));
-        Self { seed: xxh3_64(cache.as_bytes()), stem, meta, feed, open, filter }
+        let [meta, feed, open, deleting, filter, lists] =
+            ["meta", "feed", "open", "deleting", "filter", "list"]
+                .map(|it| format!("{stem}:{{{cache}}}:{it}"));
+        Self { seed: xxh3_64(cache.as_bytes()), stem, meta, feed, open, deleting, filter, lists }
+    }
+
+    /// A part of a list, which lies beside the feed.
+    pub(super) fn list(&self, id: &str, part: &str) -> String {
+        format!("{}:{id}:{part}", self.lists)
+    }
+
+    /// Names whose [`key`](Self::key) is a list's own.
+    pub(super) fn of_list(&self, id: &str) -> Self {
+        Self { stem: format!("{}:list:{id}", self.stem), ..self.clone() }
     }
 
     /// Tags for a key's copies to choose from, which fall on every shard in the end.

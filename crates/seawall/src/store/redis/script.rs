@@ -44,4 +44,9 @@ scripts! {
     SAVE: "save", needs_room = false;
     PATCH: "patch", needs_room = false;
     OPEN_WRITES: "open_writes", needs_room = false;
+    LIST_LOOK: "list/state" "list/look", needs_room = false;
+    LIST_CHANGES: "list/state" "list/changes", needs_room = false;
+    LIST_ADVANCE: "list/state" "list/groups" "list/advance", needs_room = false;
+    LIST_FILL: "list/state" "list/groups" "list/fill", needs_room = true;
+    LIST_RESTART: "list/state" "list/restart", needs_room = false;
 }

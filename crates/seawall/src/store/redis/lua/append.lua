@@ -1,15 +1,16 @@
 -- ARGV from 3: the feed's length, the node, how long the writes stay open, then a kind and a key
--- for each event. KEYS[3], the open writes, is given only if there are any.
+-- for each event. KEYS[3], the open writes or the open deletes, is given only if one begins.
 
 if not unbroken then
   start_epoch()
 end
 local deadline = digits(now + ARGV[5])
 for i = 6, #ARGV, 2 do
+  local begins = KEYS[3] and (ARGV[i] == 'written' or ARGV[i] == 'deleted')
   redis.call(
     'XADD', KEYS[2], 'MAXLEN', '~', ARGV[3], epoch .. '-*',
-    'kind', ARGV[i], 'key', ARGV[i + 1], 'node', ARGV[4])
-  if KEYS[3] and ARGV[i] == 'written' then
+    'kind', ARGV[i], 'key', ARGV[i + 1], 'node', ARGV[4], 'deadline', begins and deadline or 0)
+  if begins then
     redis.call('ZADD', KEYS[3], 'GT', deadline, ARGV[i + 1])
   end
 end
