@@ -1,6 +1,7 @@
 //! Turns a config into running caches.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use seawall::{Budget, Cache, CacheBuilder, FilterOptions, Limits, Store};
@@ -10,6 +11,7 @@ use crate::config::{
     CacheConfig, Config, Consistency, FilterConfig, LimitsConfig, OriginConfig, StoreConfig,
 };
 use crate::key::KeySpec;
+use crate::origin::follow::{Followers, Following};
 use crate::origin::{Connection, Rows};
 use crate::row::Row;
 use crate::suggest::nearest;
@@ -34,6 +36,7 @@ pub(crate) struct Node {
     /// `None` is the embedded store.
     pub(crate) store: Option<Store>,
     pub(crate) budgets: BTreeMap<String, Budget>,
+    pub(crate) followers: Followers,
     /// `None` only in a node that has faults.
     pub(crate) limits: Option<Limits>,
     /// `None` if no client has limits, so that nobody need be told apart.
@@ -47,7 +50,15 @@ pub(crate) enum Purpose {
     Check,
 }
 
-type Origins<'a> = BTreeMap<&'a str, Option<(Connection, Budget)>>;
+struct Opened {
+    connection: Connection,
+    budget: Budget,
+    replica_lag: Duration,
+    following: Option<Following>,
+}
+
+/// An origin that has a fault is `None`.
+type Origins<'a> = BTreeMap<&'a str, Option<Opened>>;
 
 /// Calls the setter of each field that the config gives.
 macro_rules! set {
@@ -70,28 +81,30 @@ impl Node {
         let limits = limits(&config.limits).context("[limits]");
         let limits = limits.map_err(|fault| faults.push(fault)).ok();
         for (name, origin) in &config.origins {
-            let opened =
-                connect(name, origin, config, purpose).await.context(format!("origin {name:?}"));
+            let opened = connect(name, origin, config, store.as_ref(), purpose).await;
+            let opened = opened.context(format!("origin {name:?}"));
             origins.insert(name, opened.map_err(|fault| faults.push(fault)).ok());
         }
         for (name, cache) in &config.caches {
             let served =
-                serve(name, cache, &origins, store.as_ref(), limits.as_ref(), purpose).await;
+                serve(name, cache, &mut origins, store.as_ref(), limits.as_ref(), purpose).await;
             match served.context(format!("cache {name:?}")) {
                 Ok(served) => caches.extend(served.map(|served| (name.clone(), served))),
                 Err(fault) => faults.push(fault),
             }
         }
-        let budget = |(name, opened): (&&str, &Option<(_, Budget)>)| {
-            Some((name.to_string(), opened.as_ref()?.1.clone()))
+        let budget = |(name, opened): (&&str, &Option<Opened>)| {
+            Some((name.to_string(), opened.as_ref()?.budget.clone()))
         };
         let budgets = origins.iter().filter_map(budget).collect();
+        let followers = follow(origins, &caches, purpose, &mut faults).await;
         let by_client = config.limits.client.or(config.limits.client_misses);
         let proxies = by_client.map(|_| config.server.trusted_proxies.clone());
-        (Self { budgets, limits, proxies, caches, store }, faults)
+        (Self { budgets, followers, limits, proxies, caches, store }, faults)
     }
 
     pub(crate) async fn shutdown(&self) {
+        self.followers.stop().await;
         futures_util::future::join_all(self.caches.values().map(|s| s.cache.shutdown())).await;
     }
 }
@@ -116,8 +129,9 @@ async fn connect(
     name: &str,
     origin: &OriginConfig,
     all: &Config,
+    store: Option<&Store>,
     purpose: Purpose,
-) -> Result<(Connection, Budget)> {
+) -> Result<Opened> {
     Budget::builder(name).build()?;
     // Under the origin's own name, a check would take a share of a running fleet's budget, and
     // impose on it the limits that are only being tried.
@@ -126,26 +140,51 @@ async fn connect(
     let span = humantime_serde::Serde::into_inner;
     set!(budget from origin: concurrency, rate, timeout => span, wait => span);
     let budget = budget.build()?;
-    Ok((Connection::open(origin, &all.folder, &budget).await?, budget))
+    let connection = Connection::open(origin, &all.folder, &budget).await?;
+    let following = Following::open(name, origin, all, &connection, store).await?;
+    let least_lag = following.as_ref().map(Following::least_lag);
+    let replica_lag = origin.replica_lag.map(span).max(least_lag).unwrap_or_default();
+    Ok(Opened { connection, budget, replica_lag, following })
+}
+
+/// Nothing is started, and so nothing is left in a database, unless the whole node can serve.
+async fn follow(
+    origins: Origins<'_>,
+    caches: &BTreeMap<String, Served>,
+    purpose: Purpose,
+    faults: &mut Vec<anyhow::Error>,
+) -> Followers {
+    let mut followers = Followers::default();
+    let mut wanted: Vec<_> = origins.into_values().filter_map(|it| it?.following).collect();
+    for following in &mut wanted {
+        faults.extend(followers.examine(following).await);
+    }
+    if purpose == Purpose::Serve && faults.is_empty() {
+        wanted.into_iter().for_each(|it| followers.start(it, |name| caches[name].cache.clone()));
+    }
+    followers
 }
 
 /// `None` if the cache's origin has a fault of its own.
 async fn serve(
     name: &str,
     config: &CacheConfig,
-    origins: &Origins<'_>,
+    origins: &mut Origins<'_>,
     store: Option<&Store>,
     limits: Option<&Limits>,
     purpose: Purpose,
 ) -> Result<Option<Served>> {
-    let origin = match (config.origin.as_deref(), origins.first_key_value()) {
-        (Some(wanted), _) => origins.get(wanted).with_context(|| {
-            format!("there is no origin {wanted:?}; {}", nearest(wanted, origins.keys().copied()))
-        })?,
-        (None, Some((_, only))) if origins.len() == 1 => only,
+    let wanted = match (config.origin.as_deref(), origins.keys().next()) {
+        (Some(wanted), _) => wanted,
+        (None, Some(only)) if origins.len() == 1 => *only,
         (None, _) => bail!("set `origin` to the name of an [origins.NAME] section"),
     };
-    let Some((connection, budget)) = origin else { return Ok(None) };
+    let Some(origin) = origins.get_mut(wanted) else {
+        bail!("there is no origin {wanted:?}; {}", nearest(wanted, origins.keys().copied()))
+    };
+    let Some(Opened { connection, budget, replica_lag, following }) = origin else {
+        return Ok(None);
+    };
     let Rows { mut builder, key, source, listable } = connection.rows(name, config).await?;
     ensure!(
         listable || !(config.filter.trust || config.filter.enabled == Some(true)),
@@ -159,18 +198,25 @@ async fn serve(
     if let Some(limits) = limits {
         builder = builder.limits(limits.clone());
     }
+    let builder = builder.replica_lag(*replica_lag);
+    let (builder, followed) = match following {
+        Some(following) => following.enrol(name, config, &key, builder).await?,
+        None => (builder, false),
+    };
     let filtered = listable && config.filter.enabled != Some(false);
     let filter = filter(&config.filter).enabled(filtered && purpose == Purpose::Serve);
     let cache = tune(builder, config).filter(filter).budget(budget.clone()).build().await?;
     cache.declare_hot(&config.hot_keys.keys(&key)?).context("hot_keys.keys")?;
     let gate = match (filtered, config.filter.trust) {
+        (false, _) if followed => "followed, with no filter",
         (false, _) => "no filter",
+        _ if followed => "followed, so the gate rejects unknown keys while following is current",
         (true, true) => {
             "the gate rejects unknown keys, so every insert must go through Seawall or be announced"
         }
         (true, false) => {
-            "the gate is open and only ranks unknown keys; to reject them, send or announce every \
-             insert to Seawall and set filter.trust (--trust-filter)"
+            "the gate is open and only ranks unknown keys; to reject them, set follow (--follow), or \
+             send or announce every insert to Seawall and set filter.trust (--trust-filter)"
         }
     };
     let access = if config.writable { "writable" } else { "read-only" };

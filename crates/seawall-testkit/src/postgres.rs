@@ -18,6 +18,7 @@ pub struct Postgres {
     /// The port on 127.0.0.1.
     pub port: u16,
     process: Process,
+    command: Command,
     _folder: TempDir,
 }
 
@@ -44,6 +45,9 @@ impl Postgres {
         let others = if tls.is_some() { "hostssl" } else { "host" };
         let access = format!("host all postgres all trust\n{others} all all all scram-sha-256\n");
         fs::write(data.join("pg_hba.conf"), access).expect("the access rules are written");
+        // In the file, where ALTER SYSTEM can override it.
+        fs::write(data.join("postgresql.auto.conf"), "wal_level = logical\n")
+            .expect("the settings are written");
         let port = free_port();
         let mut server = program("postgres", folder.path());
         server.arg("-D").arg(&data).args(["-p", &port.to_string(), "-h", "127.0.0.1", "-k", ""]);
@@ -56,14 +60,22 @@ impl Postgres {
             server.arg("--ssl=on");
         }
         let process = Process::spawn(server.stdout(Stdio::null()).stderr(Stdio::null()));
-        let postgres = Self { port, process, _folder: folder };
-        let url = postgres.url();
-        eventually("PostgreSQL starts", async || {
-            tokio_postgres::connect(&url, NoTls).await.is_ok()
-        })
-        .await;
+        let postgres = Self { port, process, command: server, _folder: folder };
+        postgres.wait().await;
         postgres.run("CREATE SCHEMA stats; CREATE EXTENSION pg_stat_statements SCHEMA stats").await;
         postgres
+    }
+
+    /// Ends the server as a crash would, and starts it again on the same data and port.
+    pub async fn restart(&mut self) {
+        self.process.stop_with(Signal::SIGQUIT);
+        self.process = Process::spawn(&mut self.command);
+        self.wait().await;
+    }
+
+    async fn wait(&self) {
+        let answers = async || tokio_postgres::connect(&self.url(), NoTls).await.is_ok();
+        eventually("PostgreSQL starts", answers).await;
     }
 
     /// The superuser's URL for the database `postgres`.

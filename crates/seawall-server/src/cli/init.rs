@@ -23,6 +23,7 @@ const SERVER: &str = r#"# Run it with `seawall serve --config FILE`. Commented v
 const ORIGIN: &str = r#"# concurrency = 32        # queries at a time
 # timeout = "5s"          # for one query
 # wait = "1s"             # the longest wait for a turn
+# follow = false          # follow what other programs write; `seawall check` says what that needs
 "#;
 
 const CACHE: &str = r#"# writable = false        # let PUT and DELETE write to the table

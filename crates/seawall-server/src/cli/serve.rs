@@ -35,6 +35,9 @@ pub(super) struct Args {
     /// Let PUT and DELETE write to the tables
     #[arg(long, conflicts_with = "config")]
     writable: bool,
+    /// Follow the changes that other programs make to the database
+    #[arg(long, conflicts_with = "config")]
+    follow: bool,
     /// Reject unknown keys: every insert goes through Seawall or is announced to it
     #[arg(long, conflicts_with = "config")]
     trust_filter: bool,
@@ -49,13 +52,14 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) fn into_config(self) -> Result<Config> {
-        let config = match (self.config, self.db) {
+        let mut config = match (self.config, self.db) {
             (Some(file), _) => Config::read(&file)?,
             (None, db) => Config {
                 store: self.redis.map(|url| StoreConfig { url, ..StoreConfig::default() }),
                 ..of_tables(db.unwrap_or_default(), &self.table, self.writable, self.trust_filter)
             },
         };
+        config.origins.values_mut().for_each(|origin| origin.follow |= self.follow);
         self.tls.apply(self.addresses.apply(config))
     }
 }
@@ -94,6 +98,9 @@ pub(super) fn run(
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         for (name, served) in &node.caches {
             tracing::info!("cache {name}: {}", served.summary);
+        }
+        for note in &node.followers.notes {
+            tracing::warn!("{note}");
         }
         let app = Arc::new(App {
             node,

@@ -89,6 +89,9 @@ pub(crate) struct OriginConfig {
     pub(crate) rate: Option<u32>,
     pub(crate) wait: Span,
     #[serde(default)]
+    pub(crate) follow: bool,
+    pub(crate) replica_lag: Span,
+    #[serde(default)]
     pub(crate) headers: BTreeMap<String, String>,
 }
 
@@ -99,6 +102,8 @@ pub(crate) struct CacheConfig {
     pub(crate) table: Option<String>,
     pub(crate) load: Option<String>,
     pub(crate) keys: Option<String>,
+    #[serde(deserialize_with = "one_or_more")]
+    pub(crate) tables: Vec<String>,
     pub(crate) path: Option<String>,
     pub(crate) keys_path: Option<String>,
     #[serde(deserialize_with = "one_or_more")]

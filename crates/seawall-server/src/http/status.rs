@@ -6,7 +6,9 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use axum::http::{StatusCode, Uri};
-use seawall::{BudgetStats, FilterState, LimitStats, Limits, Stats, Store, StoreStatus};
+use seawall::{
+    BudgetStats, FilterState, FollowerStatus, LimitStats, Limits, Stats, Store, StoreStatus,
+};
 use serde::Serialize;
 
 use super::App;
@@ -22,6 +24,7 @@ pub(super) struct Status {
     store: Option<StoreStatus>,
     limits: Option<LimitStats>,
     origins: BTreeMap<String, BudgetStats>,
+    following: BTreeMap<String, FollowerStatus>,
     caches: BTreeMap<String, CacheStatus>,
 }
 
@@ -45,6 +48,7 @@ pub(super) async fn status(_: MayRead, State(app): State<Arc<App>>) -> Json<Stat
         store: app.node.store.as_ref().map(Store::status),
         limits: app.node.limits.as_ref().map(Limits::stats),
         origins: app.node.budgets.iter().map(|(name, it)| (name.clone(), it.stats())).collect(),
+        following: app.node.followers.status(),
         caches: caches.collect(),
     })
 }

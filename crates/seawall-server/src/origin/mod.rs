@@ -1,6 +1,7 @@
 //! The origins that a URL can name.
 
 mod custom;
+pub(crate) mod follow;
 pub(crate) mod http;
 mod mysql;
 mod postgres;

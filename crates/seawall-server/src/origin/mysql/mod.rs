@@ -5,6 +5,7 @@
 
 mod collation;
 mod custom;
+mod follow;
 mod json;
 mod literal;
 mod pool;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+pub(super) use self::follow::Binlog;
 pub(crate) use self::pool::Pool;
 pub(super) use self::schema::tables;
 use super::{Rows, Sql};

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, DriverError, Error, Opts, Row, SslOpts};
+use mysql_async::{
+    BinlogStream, BinlogStreamRequest, Conn, DriverError, Error, Opts, Row, SslOpts,
+};
 use parking_lot::Mutex;
 use seawall::{Budget, OriginError, WriteOutcome};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -32,6 +34,8 @@ pub(crate) struct Pool {
     scans: Arc<Lane>,
     pub(crate) database: String,
     pub(super) mariadb: bool,
+    /// Its first two numbers.
+    pub(super) version: (u16, u16),
     /// The key type of each collation that has been asked for.
     pub(super) collations: Mutex<HashMap<String, KeyType>>,
 }
@@ -80,6 +84,8 @@ impl Pool {
         let (database, version) =
             first.map_err(|error| refusal(&place, &error))?.unwrap_or_default();
         let mariadb = version.contains("MariaDB");
+        let mut numbers = version.split('.').map(|number| number.parse().unwrap_or(0));
+        let version = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
         let lane = |size: u32, limit: Duration| {
             let limit = match mariadb {
                 true => format!("max_statement_time = {}", limit.as_secs_f64()),
@@ -97,6 +103,7 @@ impl Pool {
             scans: lane(4, Duration::ZERO),
             database,
             mariadb,
+            version,
             collations: Mutex::default(),
         }))
     }
@@ -127,6 +134,22 @@ impl Pool {
         let answer = timeout(PATIENCE, self.scans.start(sql)).await;
         let answer = answer.map_err(|_| anyhow!("MySQL did not answer within {PATIENCE:?}"))?;
         Ok(answer.is_err_and(|error| matches!(code(&error), Some(1142 | 1227))))
+    }
+
+    /// Asks for the binlog on a connection of its own.
+    pub(super) async fn binlog(&self, request: BinlogStreamRequest<'_>) -> Result<BinlogStream> {
+        // MariaDB marks its transactions only for a replica that says that it can read the marks.
+        // A heartbeat is how a server with nothing to send notices that its reader has gone.
+        let settings = "SET @mariadb_slave_capability = 4, @master_heartbeat_period = 1000000000, \
+                        @source_heartbeat_period = 1000000000";
+        let opened = timeout(PATIENCE, async {
+            let mut conn = Conn::new(self.scans.options.clone()).await?;
+            conn.query_drop(settings).await?;
+            conn.get_binlog_stream(request).await
+        });
+        let opened =
+            opened.await.map_err(|_| anyhow!("MySQL did not answer within {PATIENCE:?}"))?;
+        opened.map_err(|error| anyhow!(describe(&error)))
     }
 
     pub(super) async fn long_session(&self) -> Result<Session, OriginError> {

@@ -52,7 +52,7 @@ pub(super) async fn describe(pool: &Pool, (database, name): &Place) -> Result<Ta
         literal::text(name)
     );
     let quoted = format!("{}.{}", quote(database), quote(name));
-    let definition = definition(pool, &quoted).await;
+    let definition = if pool.mariadb { definition(pool, &quoted).await } else { String::new() };
     let sql = format!(
         "SELECT column_name, column_type, collation_name, extra, numeric_precision, numeric_scale \
          FROM information_schema.columns WHERE {this} ORDER BY ordinal_position"
@@ -88,11 +88,8 @@ pub(super) async fn describe(pool: &Pool, (database, name): &Place) -> Result<Ta
     Ok(Table { name, quoted, columns, primary_key, nocase: KeyType::TextNocase })
 }
 
-/// MariaDB's JSON is text with a check, which a user who may only read sees only here.
-async fn definition(pool: &Pool, quoted: &str) -> String {
-    if !pool.mariadb {
-        return String::new();
-    }
+/// Only here does a user who may only read see foreign keys, and the check that is MariaDB's JSON.
+pub(super) async fn definition(pool: &Pool, quoted: &str) -> String {
     let shown = pool.inspect(&format!("SHOW CREATE TABLE {quoted}")).await.unwrap_or_default();
     shown.first().map(|row| text(row, 1).into()).unwrap_or_default()
 }

@@ -1,6 +1,7 @@
 //! PostgreSQL as an origin. The server builds each row's JSON, which is passed on unparsed.
 
 mod custom;
+mod follow;
 mod pool;
 mod scan;
 mod schema;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+pub(super) use self::follow::Publisher;
 pub(crate) use self::pool::Pool;
 pub(super) use self::schema::tables;
 use super::{Rows, Sql};

@@ -1,6 +1,7 @@
 //! SQLite as an origin.
 
 mod custom;
+mod follow;
 mod json;
 mod pool;
 mod scan;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+pub(super) use self::follow::Commits;
 pub(crate) use self::pool::Pool;
 use super::{Rows, Sql, Table};
 use crate::config::CacheConfig;
@@ -23,12 +25,16 @@ pub(super) async fn rows(
 ) -> Result<Rows> {
     match sql {
         Sql::Table(wanted) => {
-            let wanted = wanted.to_owned();
-            let found = pool.inspect(move |db| schema::table(db, &wanted)).await?;
+            let found = table(pool, wanted).await?;
             table::rows(pool, name, found.keyed(config)?, config.writable).await
         }
         Sql::Custom { load, keys } => custom::rows(pool, name, load, keys, config).await,
     }
+}
+
+pub(super) async fn table(pool: &Arc<Pool>, wanted: &str) -> Result<Table> {
+    let wanted = wanted.to_owned();
+    pool.inspect(move |db| schema::table(db, &wanted)).await
 }
 
 pub(super) async fn tables(pool: &Arc<Pool>) -> Result<Vec<Table>> {

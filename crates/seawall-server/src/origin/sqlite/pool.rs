@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -17,6 +18,10 @@ pub(crate) struct Pool {
     idle: Mutex<Vec<Connection>>,
     /// Held until a query has really stopped, which may be after its permit was given back.
     slots: Arc<Semaphore>,
+    /// The one connection that writes, so that its commits can be told from all others.
+    writer: Arc<tokio::sync::Mutex<Option<Connection>>>,
+    /// Counts its writes that changed more than one row, and the times that it was replaced.
+    pub(super) surprises: AtomicU64,
 }
 
 impl Pool {
@@ -31,6 +36,8 @@ impl Pool {
             timeout: budget.timeout(),
             idle: Mutex::default(),
             slots: Arc::new(Semaphore::new(budget.concurrency() as usize)),
+            writer: Arc::default(),
+            surprises: AtomicU64::new(0),
         });
         let read = pool.inspect(|db| Ok(db.execute_batch("SELECT count(*) FROM sqlite_schema")?));
         read.await.with_context(|| format!("cannot read {shown} as a SQLite database"))?;
@@ -43,22 +50,47 @@ impl Pool {
         job: impl FnOnce(&mut Connection, &CancellationToken) -> Result<T, OriginError> + Send + 'static,
     ) -> Result<T, OriginError> {
         let (pool, slot) = (self.clone(), self.slots.clone().acquire_owned().await?);
-        let left = CancellationToken::new();
-        let _cancel_on_drop = left.clone().drop_guard();
-        let task = tokio::task::spawn_blocking(move || {
+        blocking(move |left| {
             let _slot = slot;
-            let idle = pool.idle.lock().pop();
-            let mut db = idle.map_or_else(|| pool.connect(), Ok).map_err(failure)?;
-            let watched = left.clone();
-            db.progress_handler(1000, Some(move || watched.is_cancelled())).map_err(failure)?;
-            let result = job(&mut db, &left);
-            // Closing a connection is the one rollback that cannot fail.
-            if db.is_autocommit() {
-                pool.idle.lock().push(db);
+            let mut db = pool.idle.lock().pop();
+            let result = pool.run_on(&mut db, left, job);
+            pool.idle.lock().extend(db);
+            result
+        })
+        .await
+    }
+
+    /// As [`run`](Self::run), on the connection that writes.
+    pub(super) async fn write<T: Send + 'static>(
+        self: &Arc<Self>,
+        job: impl FnOnce(&mut Connection, &CancellationToken) -> Result<T, OriginError> + Send + 'static,
+    ) -> Result<T, OriginError> {
+        let (pool, mut db) = (self.clone(), self.writer.clone().lock_owned().await);
+        blocking(move |left| {
+            let before = db.as_ref().map_or(0, Connection::total_changes);
+            let result = pool.run_on(&mut db, left, job);
+            if db.as_ref().is_none_or(|db| db.total_changes() > before + 1) {
+                pool.surprises.fetch_add(1, SeqCst);
             }
             result
-        });
-        task.await?
+        })
+        .await
+    }
+
+    /// Connects if `place` is empty, and leaves it empty unless the connection can be used again.
+    fn run_on<T>(
+        &self,
+        place: &mut Option<Connection>,
+        left: CancellationToken,
+        job: impl FnOnce(&mut Connection, &CancellationToken) -> Result<T, OriginError>,
+    ) -> Result<T, OriginError> {
+        let mut db = place.take().map_or_else(|| self.connect(), Ok).map_err(failure)?;
+        let watched = left.clone();
+        db.progress_handler(1000, Some(move || watched.is_cancelled())).map_err(failure)?;
+        let result = job(&mut db, &left);
+        // Closing a connection is the one rollback that cannot fail.
+        *place = Some(db).filter(Connection::is_autocommit);
+        result
     }
 
     /// Runs a job of start-up, whose errors are for people.
@@ -79,6 +111,15 @@ impl Pool {
         db.pragma_update(None, "foreign_keys", true)?;
         Ok(db)
     }
+}
+
+/// Runs `job` on a blocking thread, with a token that is cancelled if the caller leaves.
+async fn blocking<T: Send + 'static>(
+    job: impl FnOnce(CancellationToken) -> Result<T, OriginError> + Send + 'static,
+) -> Result<T, OriginError> {
+    let left = CancellationToken::new();
+    let _cancel_on_drop = left.clone().drop_guard();
+    tokio::task::spawn_blocking(move || job(left)).await?
 }
 
 /// Writes run in a transaction, so one that fails has changed nothing, unless the disk failed.

@@ -1,0 +1,316 @@
+//! Reads the binlog as a replica does.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use futures_util::StreamExt;
+use mysql_async::BinlogStream;
+use mysql_async::binlog::events::{Event, EventData, RowsEventData, TableMapEvent};
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+
+use super::{Binlog, cell, request};
+use crate::origin::custom::mentions;
+use crate::origin::follow::{Changes, Log, Source, Start, Watch};
+use crate::origin::mysql::json::text;
+use crate::origin::mysql::pool::{PATIENCE, code, describe};
+use crate::origin::mysql::schema::{self, Place};
+use crate::origin::table::Column;
+
+/// The server cannot send the binlog from the place that was asked for.
+const NO_SUCH_PLACE: u16 = 1236;
+
+/// A stored format: the store keeps it for the next node that follows.
+#[derive(Clone, Serialize, Deserialize)]
+struct Position {
+    server: String,
+    file: String,
+    /// When the file was begun, since a binlog that is reset uses its names again.
+    begun: u32,
+    offset: u64,
+}
+
+/// Where a watch's key lies in its table's rows.
+struct Layout {
+    place: Place,
+    width: u64,
+    /// `None` if the table or a column is gone.
+    key: Option<Vec<(usize, Column)>>,
+}
+
+struct Stream<'a> {
+    binlog: &'a Binlog,
+    watches: &'a [Watch],
+    events: BinlogStream,
+    at: Position,
+    layouts: Vec<Layout>,
+    /// A statement has named a watched table since `layouts` were found.
+    outdated: bool,
+    in_transaction: bool,
+    gtid: Option<String>,
+    /// The end of the last commit that was read, until it is known to be visible.
+    unseen: Option<u64>,
+}
+
+impl Source for (Binlog, Vec<Watch>) {
+    async fn open(&self, position: Option<&str>) -> Result<(impl Log, Start)> {
+        let (binlog, watches) = self;
+        let name = if binlog.pool.mariadb { "@@hostname" } else { "@@server_uuid" };
+        let server = binlog.value(&format!("SELECT CONCAT(@@server_id, '/', {name})"), 0).await?;
+        let stored = position.and_then(|text| serde_json::from_str::<Position>(text).ok());
+        let resumed = match stored.filter(|stored| stored.server == server) {
+            Some(stored) => {
+                binlog.open_at(stored.clone()).await?.filter(|(_, at)| at.begun == stored.begun)
+            }
+            None => None,
+        };
+        let start = if resumed.is_some() { Start::Unbroken } else { Start::Afresh };
+        let (events, at) = match resumed {
+            Some(resumed) => resumed,
+            None => {
+                let (file, offset) = if binlog.pool.mariadb {
+                    binlog.committed().await?
+                } else {
+                    binlog.end().await?
+                };
+                let opened = binlog.open_at(Position { server, file, begun: 0, offset }).await?;
+                opened.context("the server does not send its binlog")?
+            }
+        };
+        let layouts = binlog.layouts(watches).await?;
+        let (outdated, in_transaction, gtid, unseen) = Default::default();
+        Ok((
+            Stream { binlog, watches, events, at, layouts, outdated, in_transaction, gtid, unseen },
+            start,
+        ))
+    }
+}
+
+impl Binlog {
+    /// Reads as far as the file's description. `None` if the binlog no longer has the place.
+    async fn open_at(&self, at: Position) -> Result<Option<(BinlogStream, Position)>> {
+        let mut events = self.pool.binlog(request(&at.file, at.offset)).await?;
+        loop {
+            match timeout(PATIENCE, events.next()).await?.context("the binlog ended")? {
+                Err(error) if code(&error) == Some(NO_SUCH_PLACE) => return Ok(None),
+                Err(error) => return Err(anyhow!(describe(&error))),
+                Ok(event) if event.header().event_type_raw() == kind::DESCRIPTION => {
+                    return Ok(Some((
+                        events,
+                        Position { begun: event.header().timestamp(), ..at },
+                    )));
+                }
+                Ok(_) => {}
+            }
+        }
+    }
+
+    async fn end(&self) -> Result<(String, u64)> {
+        let status = self.status().await?;
+        Ok((text(&status, 0).into(), text(&status, 1).parse()?))
+    }
+
+    /// The end of the last transaction that MariaDB's queries see.
+    async fn committed(&self) -> Result<(String, u64)> {
+        let rows = self.pool.inspect("SHOW STATUS LIKE 'binlog_snapshot_%'").await?;
+        let value =
+            |end: &str| rows.iter().find(|row| text(row, 0).ends_with(end)).map(|row| text(row, 1));
+        let (file, offset) = value("file").zip(value("position")).context("there is no binlog")?;
+        Ok((file.into(), offset.parse()?))
+    }
+
+    async fn layouts(&self, watches: &[Watch]) -> Result<Vec<Layout>> {
+        let mut layouts = Vec::new();
+        for watch in watches {
+            let place = schema::locate(&self.pool, &watch.table.name).await?;
+            let columns = schema::describe(&self.pool, &place).await?.columns;
+            let found = |key: &Column| {
+                columns.iter().cloned().enumerate().find(|(_, it)| it.name == key.name)
+            };
+            let key = watch.key.iter().map(found).collect();
+            layouts.push(Layout { place, width: columns.len() as u64, key });
+        }
+        Ok(layouts)
+    }
+}
+
+/// The numbers of the kinds of event.
+mod kind {
+    pub(super) const QUERY: u8 = 2;
+    pub(super) const ROTATE: u8 = 4;
+    pub(super) const DESCRIPTION: u8 = 15;
+    pub(super) const XID: u8 = 16;
+    pub(super) const LOAD_QUERY: u8 = 18;
+    pub(super) const INCIDENT: u8 = 26;
+    pub(super) const HEARTBEAT: u8 = 27;
+    pub(super) const GTID: u8 = 33;
+    pub(super) const XA_PREPARE: u8 = 38;
+    pub(super) const PAYLOAD: u8 = 40;
+    pub(super) const HEARTBEAT_2: u8 = 41;
+    pub(super) const MARIADB_GTID: u8 = 162;
+}
+
+/// A place in the binlog as a number that rises.
+fn number(file: &str, offset: u64) -> u64 {
+    file.rsplit('.').next().and_then(|it| it.parse::<u64>().ok()).unwrap_or(0) << 32 | offset
+}
+
+impl Stream<'_> {
+    fn take(&mut self, event: &Event, changes: &mut Changes) -> Result<()> {
+        let (header, mut commits) = (event.header(), false);
+        match header.event_type_raw() {
+            kind::HEARTBEAT | kind::HEARTBEAT_2 => return Ok(()),
+            kind::DESCRIPTION => self.at.begun = header.timestamp(),
+            kind::XID | kind::XA_PREPARE => (self.in_transaction, commits) = (false, true),
+            // Unless its flags say that one statement follows.
+            kind::MARIADB_GTID => {
+                self.in_transaction = event.data().get(12).is_some_and(|it| it & 1 == 0)
+            }
+            // The events inside come next, with no places of their own.
+            kind::PAYLOAD => self.in_transaction = true,
+            // Lost events, a file loaded as a statement, or MariaDB's compressed events.
+            kind::INCIDENT | kind::LOAD_QUERY | 165..=171 => changes.everything(),
+            kind::QUERY | kind::ROTATE | kind::GTID | 23..=25 | 30..=32 | 39 => match event
+                .read_data()?
+            {
+                Some(EventData::RotateEvent(next)) => {
+                    (self.at.file, self.at.offset) = (next.name().into(), next.position());
+                    self.in_transaction = false;
+                    return Ok(());
+                }
+                Some(EventData::GtidEvent(id)) => {
+                    self.gtid = Some(format!("{}:{}", uuid::Uuid::from_bytes(id.sid()), id.gno()));
+                }
+                Some(EventData::QueryEvent(query)) => {
+                    self.statement(&query.query(), changes);
+                    commits = !self.in_transaction;
+                }
+                Some(EventData::RowsEvent(rows)) => self.rows(&rows, changes)?,
+                _ => {}
+            },
+            _ => {}
+        }
+        self.at.offset = self.at.offset.max(header.log_pos().into());
+        if commits {
+            self.unseen = self.reached();
+        }
+        Ok(())
+    }
+
+    /// TRUNCATE and migrations come as SQL, as do the writes of a session that logs statements.
+    fn statement(&mut self, sql: &str, changes: &mut Changes) {
+        let words: Vec<_> = sql.split_whitespace().take(2).map(str::to_ascii_uppercase).collect();
+        match &words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+            ["BEGIN"] | ["XA", "START"] => self.in_transaction = true,
+            ["COMMIT"] | ["ROLLBACK"] => self.in_transaction = false,
+            // Its rows were logged when it was prepared, perhaps long ago.
+            ["XA", "COMMIT"] => {
+                self.in_transaction = false;
+                changes.everything();
+            }
+            [
+                "XA" | "SAVEPOINT" | "ROLLBACK" | "ANALYZE" | "OPTIMIZE" | "GRANT" | "REVOKE"
+                | "FLUSH",
+                ..,
+            ] => {}
+            words => {
+                let whole = matches!(words, ["DROP", "DATABASE" | "SCHEMA"]);
+                for (watch, Layout { place, .. }) in self.watches.iter().zip(&self.layouts) {
+                    if mentions(sql, if whole { &place.0 } else { &place.1 }) {
+                        changes.cache(watch.cache);
+                        self.outdated = true;
+                    }
+                }
+            }
+        }
+    }
+
+    fn rows(&self, rows: &RowsEventData<'_>, changes: &mut Changes) -> Result<()> {
+        let table =
+            self.events.get_tme(rows.table_id()).context("rows came without their table")?;
+        for (watch, layout) in self.watches.iter().zip(&self.layouts) {
+            let (database, name) = &layout.place;
+            if changes.clears(watch.cache)
+                || !name.eq_ignore_ascii_case(&table.table_name())
+                || !database.eq_ignore_ascii_case(&table.database_name())
+            {
+                continue;
+            }
+            let known = !self.outdated && layout.width == table.columns_count();
+            let key = layout.key.as_ref().filter(|_| known);
+            // The decoder can panic on a column whose format it does not know.
+            let read = AssertUnwindSafe(|| read_rows(rows, table, watch, key?, changes));
+            if !matches!(catch_unwind(read), Ok(Some(()))) {
+                changes.cache(watch.cache);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn read_rows(
+    rows: &RowsEventData<'_>,
+    table: &TableMapEvent<'_>,
+    watch: &Watch,
+    key: &[(usize, Column)],
+    changes: &mut Changes,
+) -> Option<()> {
+    // A row holds only the columns that its event lists.
+    let [old, new] = [rows.columns_before_image(), rows.columns_after_image()].map(|listed| {
+        let place = |at: usize| listed.filter(|it| it[at]).map(|it| it[..at].count_ones());
+        key.iter().map(|(at, _)| place(*at)).collect::<Vec<_>>()
+    });
+    for row in rows.rows(table) {
+        let (before, after) = row.ok()?;
+        let cells = |row, places: &[Option<usize>]| {
+            let parts = key.iter().zip(places).zip(&watch.spec.0);
+            parts.map(|(((_, column), at), kind)| cell::read(&row, *at, column, *kind)).collect()
+        };
+        changes.row(watch, before.map(|row| cells(row, &old)), after.map(|row| cells(row, &new)));
+    }
+    Some(())
+}
+
+impl Log for Stream<'_> {
+    async fn read(&mut self, changes: &mut Changes) -> Result<()> {
+        let event = self.events.next().await.context("the server ended the binlog")?;
+        self.take(&event.map_err(|error| anyhow!(describe(&error)))?, changes)
+    }
+
+    fn reached(&self) -> Option<u64> {
+        (!self.in_transaction).then(|| number(&self.at.file, self.at.offset))
+    }
+
+    async fn probe(&mut self, _: &mut Changes) -> Result<u64> {
+        if std::mem::take(&mut self.outdated) {
+            self.layouts = self.binlog.layouts(self.watches).await?;
+        }
+        let (file, offset) = self.binlog.end().await?;
+        let end = number(&file, offset);
+        ensure!(end >= self.reached().unwrap_or(0), "the binlog was reset");
+        Ok(end)
+    }
+
+    /// Commits become visible in the order of the binlog, so the last one stands for all.
+    async fn visible(&mut self) -> Result<bool> {
+        let seen = match (self.unseen, &self.gtid) {
+            (Some(unseen), _) if self.binlog.pool.mariadb => {
+                let (file, offset) = self.binlog.committed().await?;
+                number(&file, offset) >= unseen
+            }
+            (Some(_), Some(gtid)) => {
+                self.binlog
+                    .value(&format!("SELECT GTID_SUBSET('{gtid}', @@global.gtid_executed)"), 0)
+                    .await?
+                    == "1"
+            }
+            _ => true,
+        };
+        self.unseen.take_if(|_| seen);
+        Ok(seen)
+    }
+
+    fn position(&self) -> String {
+        serde_json::to_string(&self.at).unwrap_or_default()
+    }
+}
