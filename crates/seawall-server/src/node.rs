@@ -254,5 +254,7 @@ fn filter(config: &FilterConfig) -> FilterOptions {
     let mut filter = FilterOptions::default().trust(config.trust);
     let span = humantime_serde::Serde::into_inner;
     set!(filter from config: fp_rate, capacity, verify_rate, rebuild_every => span);
+    let bytes = |size: bytesize::ByteSize| size.0;
+    set!(filter from config: kind, mirror, build_memory => bytes, max_sub_filters);
     filter
 }

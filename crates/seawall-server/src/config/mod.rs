@@ -152,6 +152,10 @@ pub(crate) struct FilterConfig {
     pub(crate) trust: bool,
     pub(crate) fp_rate: Option<f64>,
     pub(crate) capacity: Option<u64>,
+    pub(crate) kind: Option<seawall::FilterKind>,
+    pub(crate) mirror: Option<bool>,
+    pub(crate) build_memory: Option<ByteSize>,
+    pub(crate) max_sub_filters: Option<u32>,
     pub(crate) verify_rate: Option<f64>,
     pub(crate) rebuild_every: Span,
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use seawall::OriginError;
+use seawall::{OriginError, Written};
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::config::CacheConfig;
@@ -204,4 +204,15 @@ fn is_base64_of(text: &str, kind: KeyType, part: &str) -> bool {
 pub(super) fn vanished() -> OriginError {
     OriginError::conflict("the write left no row with this key")
         .with_outcome(seawall::WriteOutcome::Committed)
+}
+
+/// What a write did, given whether the key had a row before it and what it has now. A counting
+/// filter relies on this to forget rows.
+pub(super) fn written(existed: bool, stored: Option<Row>) -> Written<Row> {
+    match (existed, stored) {
+        (true, Some(row)) => Written::Updated(row),
+        (false, Some(row)) => Written::Value(row),
+        (true, None) => Written::Deleted,
+        (false, None) => Written::Absent,
+    }
 }

@@ -144,3 +144,34 @@ async fn start_up_does_not_wait_for_key_scans() {
     let server = Server::with_config(&(origin + &caches)).await;
     assert_eq!(server.get("c11/7").await.text, r#"{"id":7}"#);
 }
+
+#[tokio::test]
+async fn the_key_scan_spells_every_key_and_fails_if_it_breaks() {
+    let db = Postgres::start().await;
+    db.run(
+        r"CREATE TABLE t (k text, n int DEFAULT 1);
+          INSERT INTO t (k) VALUES (E'a\b\f\n\r\t\x0b\\z'), ('\N'), ('\.'), ('Å'), (NULL);
+          INSERT INTO t SELECT 'k' || n FROM generate_series(1, 25000) n",
+    )
+    .await;
+    let gated = "filter = { trust = true, verify_rate = 0 }";
+    let breaks = "SELECT n + 0 / (20000 - n) FROM generate_series(1, 20000) n";
+    let server = Server::with_config(&format!(
+        "origins.db.url = {:?}
+         caches.one = {{ table = 't', key = 'k', {gated} }}
+         caches.two = {{ table = 't', key = ['k', 'n'], {gated} }}
+         caches.broken = {{ load = 'SELECT $1::int AS id', keys = '{breaks}', {gated} }}",
+        db.url()
+    ))
+    .await;
+    for (cache, backslash, rest) in [("one", "%5C", ""), ("two", "%5C%5C", ",1")] {
+        assert_eq!(server.filter(cache).await["keys"], 25_004);
+        for key in ["a%08%0C%0A%0D%09%0B|z", "|N", "|.", "Å", "k25000"] {
+            let place = format!("{cache}/{}{rest}", key.replace('|', backslash));
+            assert_eq!(server.get(&place).await.status, 200, "{place}");
+        }
+    }
+    let broken = async || server.status().await["caches"]["broken"]["filter"].take();
+    eventually("the scan breaks", async || broken().await["error"].is_string()).await;
+    assert_eq!(broken().await["state"], "building");
+}

@@ -26,6 +26,7 @@ const CACHES: &str = r#"
     odd = { table = 'Odd "name"', writable = true, filter = { trust = true, verify_rate = 0 } }
     sessions = { table = "sessions", writable = true, filter = { trust = true, verify_rate = 0 } }
     by_name = { table = "items", key = "name", writable = true }
+    makers = { table = "makers", writable = true, filter = { trust = true, verify_rate = 0, kind = "counting" } }
     users = { table = "users", writable = true, filter = { trust = true, verify_rate = 0 } }
     ungated = { table = "users", filter = { enabled = false } }
     members = { table = "members", key = "name", filter = { trust = true, verify_rate = 0 } }
@@ -47,6 +48,7 @@ pub(super) async fn suite(url: &str) -> Server {
     reads(&server).await;
     writes(&server).await;
     refused_writes(&server).await;
+    counted_writes(&server).await;
     one_entry_for_every_spelling(&server).await;
     cancelled_requests(&server).await;
     server
@@ -92,6 +94,17 @@ async fn writes(server: &Server) {
     }
     server.post("items/invalidate", json!({"keys": [7]})).await;
     assert_eq!(server.get("items/7").await.problem(), "404 absent");
+}
+
+/// A counting filter forgets a row only if the origin says which writes updated and deleted it.
+async fn counted_writes(server: &Server) {
+    let keys = async || server.filter("makers").await["keys"].take();
+    assert_eq!(keys().await, 0);
+    for _ in 0..3 {
+        assert_eq!(server.put("makers/1", "{}").await.status, 200);
+    }
+    assert_eq!((server.delete("makers/2").await.status, keys().await), (204, json!(1)));
+    assert_eq!((server.delete("makers/1").await.status, keys().await), (204, json!(0)));
 }
 
 async fn refused_writes(server: &Server) {

@@ -8,13 +8,13 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use seawall::{KeyScan, MAX_BATCH_KEYS, Origin, OriginError, WriteOutcome};
+use seawall::{KeyScan, MAX_BATCH_KEYS, Origin, OriginError, WriteOutcome, Written};
 
 use super::literal::{self, quote};
 use super::pool::{Pool, Session, code, failure, write_failure};
 use super::{json, scan};
 use crate::key::KeyType;
-use crate::origin::table::{Assignments, Column, Keyed, list};
+use crate::origin::table::{Assignments, Column, Keyed, list, written};
 use crate::origin::{NOT_UNIQUE, Rows};
 use crate::row::Row;
 
@@ -147,12 +147,16 @@ impl Source {
         db: &mut Session,
         key: &String,
         given: Option<&Assignments<'_>>,
-    ) -> Result<Option<Row>, Undone> {
+    ) -> Result<Written<Row>, Undone> {
         let (table, this_row) =
             (&self.keyed.table.quoted, self.matching(std::slice::from_ref(key))?);
-        let sql = match (self.lock(db, key, &this_row).await?, given) {
-            (None, None) => return Ok(None),
-            (Some(row), Some(given)) if given.others.is_empty() => return Ok(Some(row)),
+        let before = self.lock(db, key, &this_row).await?;
+        let existed = before.is_some();
+        let sql = match (before, given) {
+            (None, None) => return Ok(Written::Absent),
+            (Some(row), Some(given)) if given.others.is_empty() => {
+                return Ok(Written::Updated(row));
+            }
             (Some(_), None) => format!("DELETE FROM {table} WHERE {this_row}"),
             (Some(_), Some(given)) => {
                 format!("UPDATE {table} SET {} WHERE {this_row}", set(given)?)
@@ -169,7 +173,7 @@ impl Source {
                 Err(OriginError::conflict("the database would store the row under another key")
                     .into())
             }
-            stored => Ok(stored),
+            stored => Ok(written(existed, stored)),
         }
     }
 
@@ -187,11 +191,11 @@ impl Source {
         values.join(", ")
     }
 
-    async fn write(
+    async fn commit(
         &self,
         key: &String,
         given: Option<&Assignments<'_>>,
-    ) -> Result<Option<Row>, OriginError> {
+    ) -> Result<Written<Row>, OriginError> {
         let mut first = true;
         loop {
             let mut db = self.pool.begin().await?;
@@ -262,12 +266,8 @@ impl Origin<String, Row> for Source {
         Ok(plan.first().and_then(|step| step.get_opt("rows")?.ok()))
     }
 
-    async fn put(&self, key: &String, body: Row) -> Result<Row, OriginError> {
-        let stored = self.write(key, Some(&self.keyed.assignments(key, &body)?)).await?;
-        stored.ok_or_else(crate::origin::table::vanished)
-    }
-
-    async fn delete(&self, key: &String) -> Result<(), OriginError> {
-        self.write(key, None).await.map(drop)
+    async fn write(&self, key: &String, body: Option<Row>) -> Result<Written<Row>, OriginError> {
+        let given = body.as_ref().map(|body| self.keyed.assignments(key, body)).transpose()?;
+        self.commit(key, given.as_ref()).await
     }
 }

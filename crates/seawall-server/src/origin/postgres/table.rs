@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use deadpool_postgres::Object;
-use seawall::{KeyScan, MAX_BATCH_KEYS, Origin, OriginError, WriteOutcome};
+use seawall::{KeyScan, MAX_BATCH_KEYS, Origin, OriginError, WriteOutcome, Written};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::ToSql;
 
 use super::pool::{Pool, failure, write_failure};
 use super::scan;
 use crate::key::KeyType;
-use crate::origin::table::{Assignments, Column, Keyed, list, quote, vanished};
+use crate::origin::table::{Assignments, Column, Keyed, list, quote, vanished, written};
 use crate::origin::{NOT_UNIQUE, Rows};
 use crate::row::Row;
 
@@ -40,8 +40,11 @@ pub(super) async fn rows(
     let from = keyed.table.quoted.clone();
     let arrays = list(&keyed.columns, ", ", |i, _| format!("${}::text[]", i + 1));
     let names = list(&keyed.columns, ", ", |i, _| format!("c{i}"));
-    let listing =
-        format!("SELECT {} FROM {from}", list(&keyed.columns, ", ", |_, c| quote(&c.name)));
+    let listed = list(&keyed.columns, ", ", |_, column| match column.key_type {
+        // These print as their text does, and the cast would slow a scan by half.
+        Some(KeyType::Int | KeyType::Uuid) => quote(&column.name),
+        _ => format!("{}::text", quote(&column.name)),
+    });
     let by_key = matching(|i| format!("${}::text", i + 1));
     let source = Source {
         pool: pool.clone(),
@@ -51,7 +54,7 @@ pub(super) async fn rows(
              JOIN {from} t ON {}",
             matching(|i| format!("k.c{i}"))
         ),
-        select_keys: scan::statement(&keyed.spec, &listing),
+        select_keys: format!("SELECT {listed} FROM {from}"),
         this_row: format!("{by_key} AND (SELECT count(*) FROM {from} t WHERE {by_key}) = 1"),
         keyed,
     };
@@ -114,13 +117,40 @@ impl Source {
         only(&db.query(&statement, &bind(parts)).await.map_err(failure)?)
     }
 
+    async fn store(&self, key: &str, body: &Row) -> Result<Written<Row>, OriginError> {
+        let (parts, given) = (self.keyed.spec.parts(key)?, self.keyed.assignments(key, body)?);
+        let write = self.pool.run(async |db| {
+            let existed = self.upsert(db, &parts, &given).await?;
+            let stored = self.select(db, &parts).await;
+            let stored = stored.map_err(|error| error.with_outcome(WriteOutcome::Committed))?;
+            Ok(written(existed, Some(stored.ok_or_else(vanished)?)))
+        });
+        write.await
+    }
+
+    async fn remove(&self, key: &str) -> Result<Written<Row>, OriginError> {
+        let parts = self.keyed.spec.parts(key)?;
+        let sql = format!("DELETE FROM {} t WHERE {}", self.keyed.table.quoted, self.this_row);
+        let write = self.pool.run(async |db| match db.execute(&sql, &bind(&parts)).await {
+            // A trigger or a row policy may have kept the row, which must then not be hidden.
+            Ok(0) => match self.select(db, &parts).await {
+                Ok(None) => Ok(Written::Absent),
+                Ok(Some(_)) => Err(OriginError::conflict("the database kept the row")),
+                Err(error) => Err(error.with_outcome(WriteOutcome::NotCommitted)),
+            },
+            outcome => outcome.map(|_| Written::Deleted).map_err(write_failure),
+        });
+        write.await
+    }
+
     /// An UPDATE and then an INSERT, because ON CONFLICT would need every NOT NULL column.
+    /// Gives whether the row was there already.
     async fn upsert(
         &self,
         db: &Object,
         parts: &[String],
         given: &Assignments<'_>,
-    ) -> Result<(), OriginError> {
+    ) -> Result<bool, OriginError> {
         let (table, this_row) = (&self.keyed.table.quoted, &self.this_row);
         let all = || given.key.iter().chain(&given.others);
         let json =
@@ -136,7 +166,7 @@ impl Source {
         let mut values = bind(parts);
         values.push(&json);
         if db.execute(&update, &values).await.map_err(write_failure)? > 0 {
-            return Ok(());
+            return Ok(true);
         }
         self.check_unique(db, parts).await?;
         let columns = list(all(), ", ", |_, (column, _)| quote(&column.name));
@@ -145,11 +175,11 @@ impl Source {
             body(1)
         );
         match db.execute(&insert, &[&json]).await {
-            Ok(_) => Ok(()),
+            Ok(_) => Ok(false),
             // Another writer may have inserted the row since the UPDATE.
             Err(error) if error.code() == Some(&SqlState::UNIQUE_VIOLATION) => {
                 let updated = db.execute(&update, &values).await.map_err(write_failure)?;
-                if updated > 0 { Ok(()) } else { Err(write_failure(error)) }
+                if updated > 0 { Ok(true) } else { Err(write_failure(error)) }
             }
             Err(error) => Err(write_failure(error)),
         }
@@ -208,29 +238,10 @@ impl Origin<String, Row> for Source {
         Ok(query.await?.get::<_, i64>(0).try_into().ok())
     }
 
-    async fn put(&self, key: &String, body: Row) -> Result<Row, OriginError> {
-        let (parts, given) = (self.keyed.spec.parts(key)?, self.keyed.assignments(key, &body)?);
-        let write = self.pool.run(async |db| {
-            self.upsert(db, &parts, &given).await?;
-            self.select(db, &parts)
-                .await
-                .map_err(|error| error.with_outcome(WriteOutcome::Committed))
-        });
-        write.await?.ok_or_else(vanished)
-    }
-
-    async fn delete(&self, key: &String) -> Result<(), OriginError> {
-        let parts = self.keyed.spec.parts(key)?;
-        let sql = format!("DELETE FROM {} t WHERE {}", self.keyed.table.quoted, self.this_row);
-        let write = self.pool.run(async |db| match db.execute(&sql, &bind(&parts)).await {
-            // A trigger or a row policy may have kept the row, which must then not be hidden.
-            Ok(0) => match self.select(db, &parts).await {
-                Ok(None) => Ok(()),
-                Ok(Some(_)) => Err(OriginError::conflict("the database kept the row")),
-                Err(error) => Err(error.with_outcome(WriteOutcome::NotCommitted)),
-            },
-            outcome => outcome.map(drop).map_err(write_failure),
-        });
-        write.await
+    async fn write(&self, key: &String, body: Option<Row>) -> Result<Written<Row>, OriginError> {
+        match body {
+            Some(body) => self.store(key, &body).await,
+            None => self.remove(key).await,
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use rusqlite::types::Value;
 use rusqlite::{Connection, MAIN_DB, TransactionBehavior, params_from_iter};
-use seawall::{KeyScan, MAX_BATCH_KEYS, Origin, OriginError, WriteOutcome};
+use seawall::{KeyScan, MAX_BATCH_KEYS, Origin, OriginError, WriteOutcome, Written};
 use tokio_util::sync::CancellationToken;
 
 use super::json;
@@ -13,7 +13,7 @@ use super::pool::{Pool, failure};
 use super::scan::Scan;
 use super::schema::holds_text;
 use crate::key::KeyType;
-use crate::origin::table::{Column, Keyed, list, quote, vanished};
+use crate::origin::table::{Column, Keyed, list, quote, vanished, written};
 use crate::origin::{NOT_UNIQUE, Rows};
 use crate::row::Row;
 
@@ -29,6 +29,12 @@ struct Statements {
     select: String,
     /// Matches the key whose parts are the first parameters.
     this_row: String,
+}
+
+struct Changed {
+    rows: usize,
+    /// The key had a row before.
+    existed: bool,
 }
 
 pub(super) async fn rows(
@@ -95,7 +101,7 @@ impl Statements {
         Ok(found)
     }
 
-    fn upsert(&self, db: &Connection, key: &str, body: &Row) -> Result<usize, OriginError> {
+    fn upsert(&self, db: &Connection, key: &str, body: &Row) -> Result<Changed, OriginError> {
         let (given, table) = (self.keyed.assignments(key, body)?, &self.keyed.table.quoted);
         let all = || given.key.iter().chain(&given.others);
         let values: Vec<_> =
@@ -109,10 +115,11 @@ impl Statements {
             let places = list(all(), ", ", |_, _| "?".into());
             // Without OR ABORT, a table's own ON CONFLICT REPLACE could delete another cached row.
             let insert = format!("INSERT OR ABORT INTO {table} ({columns}) VALUES ({places})");
-            return db.execute(&insert, params_from_iter(values)).map_err(failure);
+            let rows = db.execute(&insert, params_from_iter(values)).map_err(failure)?;
+            return Ok(Changed { rows, existed: false });
         }
         if given.others.is_empty() {
-            return Ok(0);
+            return Ok(Changed { rows: 0, existed: true });
         }
         let width = parts.len();
         let set = list(&given.others, ", ", |i, (c, _)| {
@@ -120,25 +127,48 @@ impl Statements {
         });
         let values = parts.into_iter().map(Value::Text).chain(values.into_iter().skip(width));
         let update = format!("UPDATE OR ABORT {table} AS t SET {set} WHERE {this_row}");
-        db.execute(&update, params_from_iter(values)).map_err(failure)
+        let rows = db.execute(&update, params_from_iter(values)).map_err(failure)?;
+        Ok(Changed { rows, existed: true })
+    }
+
+    fn delete(
+        &self,
+        db: &mut Connection,
+        left: &CancellationToken,
+        key: String,
+    ) -> Result<Written<Row>, OriginError> {
+        let sql = format!("DELETE FROM {} AS t WHERE {}", self.keyed.table.quoted, self.this_row);
+        let (parts, mut kept) = (params_from_iter(self.keyed.spec.parts(&key)?), false);
+        let existed = commit(db, left, |db| {
+            let rows = db.execute(&sql, parts).map_err(failure)?;
+            // A trigger may have kept the row, which must then not be hidden.
+            kept = !self.select(db, &[key])?.is_empty();
+            Ok(Changed { rows, existed: rows > 0 })
+        })?;
+        if kept {
+            return Err(OriginError::conflict("the database kept the row"));
+        }
+        Ok(written(existed, None))
     }
 }
 
-/// Commits a change to at most one row, unless the caller has given up on it.
+/// Commits a change to at most one row, unless the caller has given up on it. Gives whether
+/// the row was there before.
 fn commit(
     db: &mut Connection,
     left: &CancellationToken,
-    change: impl FnOnce(&Connection) -> Result<usize, OriginError>,
-) -> Result<(), OriginError> {
+    change: impl FnOnce(&Connection) -> Result<Changed, OriginError>,
+) -> Result<bool, OriginError> {
     let transaction =
         db.transaction_with_behavior(TransactionBehavior::Immediate).map_err(failure)?;
-    if change(&transaction)? > 1 {
+    let Changed { rows, existed } = change(&transaction)?;
+    if rows > 1 {
         return Err(OriginError::conflict(NOT_UNIQUE));
     }
     if left.is_cancelled() {
         return Err("the write was cancelled".into());
     }
-    transaction.commit().map_err(failure)
+    transaction.commit().map(|()| existed).map_err(failure)
 }
 
 impl Origin<String, Row> for Source {
@@ -159,31 +189,14 @@ impl Origin<String, Row> for Source {
         Some(self.scan.start())
     }
 
-    async fn put(&self, key: &String, body: Row) -> Result<Row, OriginError> {
+    async fn write(&self, key: &String, body: Option<Row>) -> Result<Written<Row>, OriginError> {
         let (table, key) = (self.table.clone(), key.clone());
         let write = self.pool.run(move |db, left| {
-            commit(db, left, |db| table.upsert(db, &key, &body))?;
+            let Some(body) = body else { return table.delete(db, left, key) };
+            let existed = commit(db, left, |db| table.upsert(db, &key, &body))?;
             let stored =
                 table.select(db, &[key]).map_err(|e| e.with_outcome(WriteOutcome::Committed));
-            stored?.pop().map(|(_, row)| row).ok_or_else(vanished)
-        });
-        write.await
-    }
-
-    async fn delete(&self, key: &String) -> Result<(), OriginError> {
-        let (table, key) = (self.table.clone(), key.clone());
-        let Statements { keyed, this_row, .. } = &*table;
-        let sql = format!("DELETE FROM {} AS t WHERE {this_row}", keyed.table.quoted);
-        let parts = params_from_iter(keyed.spec.parts(&key)?);
-        let write = self.pool.run(move |db, left| {
-            let mut kept = false;
-            commit(db, left, |db| {
-                let deleted = db.execute(&sql, parts).map_err(failure)?;
-                // A trigger may have kept the row, which must then not be hidden.
-                kept = !table.select(db, &[key])?.is_empty();
-                Ok(deleted)
-            })?;
-            if kept { Err(OriginError::conflict("the database kept the row")) } else { Ok(()) }
+            Ok(written(existed, Some(stored?.pop().ok_or_else(vanished)?.1)))
         });
         write.await
     }
