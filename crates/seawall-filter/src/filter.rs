@@ -24,6 +24,11 @@ pub struct Filter<B = Dense> {
     stunted: bool,
 }
 
+/// Tests a block of bits, given a pattern and the number of probes.
+pub(crate) trait BitsPass: Fn(&[u8; 64], u32, u32) -> bool {}
+
+impl<F: Fn(&[u8; 64], u32, u32) -> bool> BitsPass for F {}
+
 struct Part<B> {
     sub: SubFilter,
     blocks: B,
@@ -74,13 +79,24 @@ impl<B: Blocks> Filter<B> {
     /// False if the key is not in the filter. True if it is, or by chance.
     #[inline]
     pub fn contains(&self, key: KeyHash) -> bool {
-        self.parts.iter().any(|part| part.claims(key))
+        vector::contains(self, key)
     }
 
     /// As [`contains`](Self::contains), without vector instructions: to test and measure them by.
     #[inline]
     pub fn contains_portable(&self, key: KeyHash) -> bool {
-        self.parts.iter().any(|part| part.claims_by(key, cells::bits_pass))
+        self.contains_by(key, cells::bits_pass)
+    }
+
+    /// Always inlined, so that it is compiled for its caller's instructions.
+    #[inline(always)]
+    pub(crate) fn contains_by(&self, key: KeyHash, bits_pass: impl BitsPass) -> bool {
+        for part in &self.parts {
+            if part.claims_by(key, &bits_pass) {
+                return true;
+            }
+        }
+        false
     }
 
     /// Adds a key, and says whether the filter lacked it. A counting filter counts each call.
@@ -154,20 +170,23 @@ impl<B: Blocks> Part<B> {
         self.claims_by(key, vector::passes)
     }
 
-    #[inline]
-    fn claims_by(&self, key: KeyHash, bits_pass: impl Fn(&[u8; 64], u32, u32) -> bool) -> bool {
+    #[inline(always)]
+    fn claims_by(&self, key: KeyHash, bits_pass: impl BitsPass) -> bool {
         let Shape { kind, probes, .. } = self.sub.shape;
-        let [first, second] = self.sub.shape.halves(key);
         if kind == Kind::Counting {
-            return self.counts(first) && self.counts(second);
+            return self.counts(key);
         }
+        let [first, second] = self.sub.shape.halves(key);
         let bits = |half: Half| self.blocks.block(half.block).first_chunk().expect("a whole block");
         bits_pass(bits(first), first.pattern, probes)
             && bits_pass(bits(second), second.pattern, probes)
     }
 
-    fn counts(&self, half: Half) -> bool {
-        cells::counters_pass(self.blocks.block(half.block), half.pattern, self.sub.shape.probes)
+    #[inline(never)]
+    fn counts(&self, key: KeyHash) -> bool {
+        self.sub.shape.halves(key).into_iter().all(|half| {
+            cells::counters_pass(self.blocks.block(half.block), half.pattern, self.sub.shape.probes)
+        })
     }
 
     fn change(&mut self, key: KeyHash, change: impl Fn(&Shape, &mut [u8], u32)) {

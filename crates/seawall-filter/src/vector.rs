@@ -2,6 +2,18 @@
 #![allow(unsafe_code)]
 
 use crate::cells::bits_pass;
+use crate::{Blocks, Filter, KeyHash};
+
+/// Chooses once for the whole lookup, which lets the kernel be inlined into it.
+#[inline]
+pub(crate) fn contains<B: Blocks>(filter: &Filter<B>, key: KeyHash) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        // SAFETY: the CPU has AVX2.
+        return unsafe { avx2::contains(filter, key) };
+    }
+    filter.contains_portable(key)
+}
 
 #[inline]
 pub(crate) fn passes(block: &[u8; 64], pattern: u32, probes: u32) -> bool {
@@ -19,7 +31,14 @@ mod avx2 {
     use std::mem::transmute;
 
     use crate::layout::SALTS;
+    use crate::{Blocks, Filter, KeyHash};
 
+    #[target_feature(enable = "avx2")]
+    pub(super) fn contains<B: Blocks>(filter: &Filter<B>, key: KeyHash) -> bool {
+        filter.contains_by(key, |block, pattern, probes| passes(block, pattern, probes))
+    }
+
+    #[inline]
     #[target_feature(enable = "avx2")]
     pub(super) fn passes(block: &[u8; 64], pattern: u32, probes: u32) -> bool {
         // SAFETY: the sizes are equal, and any bytes are a valid vector.
