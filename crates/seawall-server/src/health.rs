@@ -38,6 +38,7 @@ fn of_cache(stats: Stats) -> Vec<String> {
         let why = contact.error.unwrap_or("its feed is silent".into());
         faults.push(format!("is out of touch with the store, and refuses writes: {why}"));
     }
+    faults.extend(stats.filter.error.map(|error| format!("has trouble with its filter: {error}")));
     if contact.unshared_clear || contact.unshared_keys > 0 {
         faults.push("has invalidations that the other nodes have not heard of yet".into());
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
-use seawall::{KeyScan, Origin, OriginError};
+use seawall::{KeyScan, Origin, OriginError, Written};
 use tokio::sync::oneshot;
 
 /// Rows of text by number. Clones share them.
@@ -186,13 +186,14 @@ impl Origin<u64, String> for Table {
         Some(stream::once(scan).flatten().boxed())
     }
 
-    async fn put(&self, key: &u64, value: String) -> Result<String, OriginError> {
-        self.call(|state| state.rows.insert(*key, value.clone())).await;
-        Ok(value)
-    }
-
-    async fn delete(&self, key: &u64) -> Result<(), OriginError> {
-        self.call(|state| state.rows.remove(key)).await;
-        Ok(())
+    async fn write(&self, key: &u64, row: Option<String>) -> Result<Written<String>, OriginError> {
+        let written = self.call(|state| match row {
+            Some(row) => match state.rows.insert(*key, row.clone()) {
+                Some(_) => Written::Updated(row),
+                None => Written::Value(row),
+            },
+            None => state.rows.remove(key).map_or(Written::Absent, |_| Written::Deleted),
+        });
+        Ok(written.await)
     }
 }

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crate::{Error, FilterOptions, Follower, HotKeyOptions};
+use crate::{Error, FilterKind, FilterOptions, Follower, HotKeyOptions};
 
 pub(crate) const MILLISECOND: Duration = Duration::from_millis(1);
 pub(crate) const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -88,6 +88,12 @@ impl Settings {
         within("max_value", self.max_value, 1..=256 << 20)?;
         within("audit_rate", self.audit_rate, 0.0..=1000.0)?;
         self.filter.check()?;
+        // A followed change is an invalidation, which counts its key. And a row could be deleted
+        // before its insert had been counted, which would take the counts of other rows.
+        if self.filter.kind == FilterKind::Counting && self.follower.is_some() {
+            let why = "a counting filter cannot forget the rows of an origin that is followed";
+            return Err(Error::config(format!("{why}: set the filter's kind to bloom")));
+        }
         if self.consistency == Consistency::Strict {
             self.stale_while_revalidate = Duration::ZERO;
             self.stale_if_error = Duration::ZERO;

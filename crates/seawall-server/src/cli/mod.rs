@@ -4,6 +4,7 @@ mod check;
 mod demo;
 mod init;
 mod listeners;
+mod plan;
 mod replay;
 mod serve;
 
@@ -40,6 +41,8 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
     },
+    /// Print the size of a filter, beside the classic formula
+    Plan(plan::Args),
     /// Send a file of keys to a server, and report hits and latency
     Replay(replay::Args),
 }
@@ -50,6 +53,7 @@ pub(crate) fn run() -> Result<()> {
         Command::Serve(args) => serve::run(args.into_config()?, |_, _| ()),
         Command::Init { db } => block_on(None, init::run(db)),
         Command::Check { config } => block_on(None, check::run(&config)),
+        Command::Plan(args) => plan::run(args),
         Command::Replay(args) => block_on(None, replay::run(args)),
     }
 }

@@ -3,6 +3,7 @@
 
 mod access;
 mod commands;
+mod filter;
 mod fleet;
 mod hot_keys;
 mod http_origin;

@@ -1,6 +1,6 @@
 //! The filter: rejection, trust, verification and rebuilds.
 
-use seawall::{Budget, ErrorKind, Source};
+use seawall::{Budget, ErrorKind, FilterKind, Source};
 use seawall_testkit::pause;
 
 use super::*;
@@ -195,4 +195,56 @@ async fn the_filter_makes_room_for_more_keys_than_it_was_told_of() {
     pause(3000).await;
     let filter = cache.stats().filter;
     assert!(filter.keys > 29_990 && filter.expected_fp_rate < 0.0001, "{filter:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_filter_is_rebuilt_on_schedule_and_shows_its_progress() {
+    let table = Table::with_rows(0..2500);
+    let cache = ready(builder(&table).filter(trusted().rebuild_every(60 * SECOND))).await;
+    pause(59_000).await;
+    assert_eq!((table.scans(), cache.stats().filter.scanned), (1, None));
+    let mut scan = table.hold_scan();
+    scan.reached().await;
+    let filter = cache.stats().filter;
+    assert_eq!((filter.scanned, filter.rejecting, filter.keys), (Some(0), true, 2500));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rate_that_drifts_brings_a_rebuild() {
+    let (table, keys) = (Table::with_rows(0..1000), Vec::from_iter(0..1000));
+    let cache = ready(builder(&table).filter(trusted().verify_rate(0.0)).local_memory(0)).await;
+    for key in &keys {
+        cache.delete(key).await.unwrap();
+    }
+    cache.get_many(&keys[..500]).await.unwrap();
+    pause(5000).await;
+    assert_eq!((table.scans(), cache.stats().filter.observed_fp_rate), (1, Some(1.0)));
+    cache.get_many(&keys[500..]).await.unwrap();
+    pause(5000).await;
+    assert_eq!((table.scans(), cache.stats().filter.keys), (2, 0));
+}
+
+/// The server's `benches/filter.rs` does this with 100,000 rows on Redis.
+#[tokio::test(start_paused = true)]
+async fn a_counting_filter_forgets_rows_with_no_rebuild() {
+    let (table, keys) = (Table::with_rows(0..1000), Vec::from_iter(0..4000));
+    let counting = trusted().kind(FilterKind::Counting).capacity(1000);
+    let cache = ready(builder(&table).filter(counting)).await;
+    for key in keys[1000..].iter().chain(&keys[1000..]) {
+        cache.put(key, "v".into()).await.unwrap();
+    }
+    for key in &keys[1000..] {
+        cache.delete(key).await.unwrap();
+    }
+    let passed = cache.may_exist(&keys).await.unwrap();
+    assert!(passed[..1000].iter().all(|passed| *passed));
+    assert!(passed[1000..].iter().filter(|passed| **passed).count() <= 30);
+    assert_eq!((table.scans(), cache.stats().filter.sub_filters), (1, 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_followed_origin_cannot_have_a_counting_filter() {
+    let counting = builder(&Table::default()).filter(trusted().kind(FilterKind::Counting));
+    let refusal = counting.follower(&seawall::Follower::alone()).build().await.err().unwrap();
+    assert!(refusal.kind() == ErrorKind::Config && refusal.to_string().contains("kind"));
 }

@@ -174,7 +174,7 @@ async fn an_absence_that_is_not_remembered_still_ends_the_old_value() {
     let table = Table::with_rows([1]);
     let cache = unfiltered(&table).ttl(SECOND).absent_ttl(Duration::ZERO).build().await.unwrap();
     read(&cache, 1).await;
-    seawall::Origin::delete(&table, &1).await.unwrap();
+    seawall::Origin::write(&table, &1, None).await.unwrap();
     pause(2000).await;
     assert!(cache.lookup(&1).await.unwrap().is_stale());
     pause(100).await;

@@ -3,6 +3,8 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod filter;
+mod filter_loss;
 mod follow;
 mod hot_keys;
 mod limits;
