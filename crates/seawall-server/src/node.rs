@@ -1,11 +1,14 @@
 //! Turns a config into running caches.
 
+mod list;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use seawall::{Budget, Cache, CacheBuilder, FilterOptions, Limits, Store};
 
+pub(crate) use self::list::Listed;
 use crate::client::TrustedProxies;
 use crate::config::{
     CacheConfig, Config, Consistency, FilterConfig, LimitsConfig, OriginConfig, StoreConfig,
@@ -33,6 +36,7 @@ pub(crate) struct Served {
 
 pub(crate) struct Node {
     pub(crate) caches: BTreeMap<String, Served>,
+    pub(crate) lists: BTreeMap<String, Listed>,
     /// `None` is the embedded store.
     pub(crate) store: Option<Store>,
     pub(crate) budgets: BTreeMap<String, Budget>,
@@ -93,6 +97,7 @@ impl Node {
                 Err(fault) => faults.push(fault),
             }
         }
+        let lists = list::open_all(config, &caches, &origins, &mut faults).await;
         let budget = |(name, opened): (&&str, &Option<Opened>)| {
             Some((name.to_string(), opened.as_ref()?.budget.clone()))
         };
@@ -100,7 +105,7 @@ impl Node {
         let followers = follow(origins, &caches, purpose, &mut faults).await;
         let by_client = config.limits.client.or(config.limits.client_misses);
         let proxies = by_client.map(|_| config.server.trusted_proxies.clone());
-        (Self { budgets, followers, limits, proxies, caches, store }, faults)
+        (Self { budgets, followers, limits, proxies, caches, lists, store }, faults)
     }
 
     pub(crate) async fn shutdown(&self) {

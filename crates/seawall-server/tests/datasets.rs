@@ -43,6 +43,40 @@ async fn chinook_in_sqlite_is_served_as_sql_returns_it() {
 }
 
 #[tokio::test]
+async fn chinooks_longest_tracks_by_genre_need_only_a_config() {
+    let copy = Scratch::with(std::fs::read(data("chinook.sqlite")).unwrap());
+    let server = Server::with_config(&format!(
+        "origins.db.url = {:?}
+         caches.tracks.table = 'Track'
+         lists.longest = {{ cache = 'tracks', score = 'Milliseconds', group = 'GenreId' }}",
+        copy.path()
+    ))
+    .await;
+    let (db, mut tracks) = (copy.connect(), 0);
+    let sql = "SELECT json_array(CAST(TrackId AS TEXT), Milliseconds, Name) FROM Track
+               WHERE GenreId = ? ORDER BY Milliseconds DESC, TrackId";
+    for genre in 1..=25 {
+        let mut statement = db.prepare(sql).unwrap();
+        let rows = statement.query_map([genre], |row| row.get::<_, String>(0)).unwrap();
+        let wanted: Vec<Value> =
+            rows.map(|row| serde_json::from_str(&row.unwrap()).unwrap()).collect();
+        let (mut found, mut cursor) = (Vec::new(), Some(String::new()));
+        while let Some(after) = cursor {
+            let path = format!("/v1/lists/longest?group={genre}&limit=100&cursor={after}");
+            let page = send(server.request(reqwest::Method::GET, &path)).await.json();
+            let items = page["items"].as_array().unwrap().iter();
+            found.extend(items.map(|it| json!([it["key"], it["score"], it["value"]["Name"]])));
+            cursor = page["next"].as_str().map(String::from);
+        }
+        assert_eq!(found, wanted, "genre {genre}");
+        tracks += found.len();
+    }
+    // Rock has 1,297 tracks, so three of its pages lie past `keep`.
+    let queries = server.status().await["lists"]["longest"]["queries"].take();
+    assert_eq!((tracks, queries), (3503, json!(25 + 3)));
+}
+
+#[tokio::test]
 async fn chinook_in_postgresql_is_served_as_sql_returns_it() {
     let db = Postgres::start().await;
     let script = std::fs::read_to_string(data("chinook-postgresql.sql")).unwrap();

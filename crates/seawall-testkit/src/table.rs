@@ -1,5 +1,7 @@
 //! An origin in memory that counts its queries, and stalls or fails on request.
 
+mod ranks;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,6 +25,7 @@ struct State {
     scan_hold: Option<Stall>,
     batches: Vec<usize>,
     scans: usize,
+    list_queries: usize,
     running: usize,
     peak: usize,
 }

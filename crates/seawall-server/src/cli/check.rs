@@ -17,6 +17,9 @@ pub(super) async fn run(file: &Path) -> Result<()> {
     for (name, served) in &node.caches {
         println!("ok: cache {name}: {}", served.summary);
     }
+    for (name, listed) in &node.lists {
+        println!("ok: list {name}: {}", listed.summary);
+    }
     for note in &node.followers.notes {
         println!("note: {note}");
     }

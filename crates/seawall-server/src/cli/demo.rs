@@ -6,13 +6,16 @@ use anyhow::Result;
 
 use super::listeners::Addresses;
 use super::serve;
+use crate::config::ListConfig;
 
 pub(super) fn run(addresses: Addresses) -> Result<()> {
     let folder = tempfile::Builder::new().prefix("seawall-demo-").tempdir()?;
     let shop = folder.path().join("shop.sqlite");
     rusqlite::Connection::open(&shop)?.execute_batch(include_str!("demo.sql"))?;
     let tables = ["products", "categories"].map(String::from);
-    let config = serve::of_tables(format!("sqlite:{}", shop.display()), &tables, true, true);
+    let mut config = serve::of_tables(format!("sqlite:{}", shop.display()), &tables, true, true);
+    let best_sellers = "cache = 'products'\nscore = 'sales'\ngroup = 'category_id'";
+    config.lists.insert("best_sellers".into(), toml::from_str::<ListConfig>(best_sellers)?);
     serve::run(addresses.apply(config), |address, resp| {
         let redis = redis_commands(resp);
         let products = format!("http://{address}/v1/caches/products");
@@ -31,6 +34,11 @@ A shop of 10,000 products is being served. In another terminal, try these, and w
 
   Read several at once, in one query:
     curl {products}/get -d '{{"keys": [1, 2, 3, 99999]}}'
+
+  List a category's best sellers, and put a product at the top. The list needs no new query:
+    curl 'http://{address}/v1/lists/best_sellers?group=3&limit=3'
+    curl -X PUT {products}/keys/42 -d '{{"category_id": 3, "sales": 500000}}'
+    curl 'http://{address}/v1/lists/best_sellers?group=3&limit=3'
 
   See how many reads became queries:
     curl http://{address}/v1/status
@@ -52,6 +60,7 @@ fn redis_commands(address: Option<SocketAddr>) -> String {
         r#"  Do the same with a Redis client. DEL only invalidates, so the last GET finds the row:
     {cli} GET products:42
     {cli} MGET products:1 products:99999 categories:2
+    {cli} ZREVRANGE best_sellers:3 0 2 WITHSCORES
     {cli} SEAWALL.PUT products:42 '{{"price": 8.5}}'
     {cli} DEL products:42
     {cli} GET products:42"#

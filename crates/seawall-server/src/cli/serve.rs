@@ -99,6 +99,9 @@ pub(super) fn run(
         for (name, served) in &node.caches {
             tracing::info!("cache {name}: {}", served.summary);
         }
+        for (name, listed) in &node.lists {
+            tracing::info!("list {name}: {}", listed.summary);
+        }
         for note in &node.followers.notes {
             tracing::warn!("{note}");
         }

@@ -2,6 +2,7 @@
 
 mod file;
 mod hot_keys;
+mod list;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -11,6 +12,7 @@ use bytesize::ByteSize;
 use humantime_serde::Serde;
 use serde::{Deserialize, Deserializer};
 
+pub(crate) use self::list::{ListConfig, Order};
 use crate::client::TrustedProxies;
 use crate::key::KeyType;
 
@@ -24,6 +26,7 @@ pub(crate) struct Config {
     pub(crate) limits: LimitsConfig,
     pub(crate) origins: BTreeMap<String, OriginConfig>,
     pub(crate) caches: BTreeMap<String, CacheConfig>,
+    pub(crate) lists: BTreeMap<String, ListConfig>,
     /// What a relative path starts from.
     #[serde(skip)]
     pub(crate) folder: PathBuf,

@@ -2,8 +2,10 @@
 
 mod access;
 mod batch;
+mod cache_status;
 mod connection;
 mod keys;
+mod lists;
 mod problem;
 mod request;
 mod status;
@@ -26,6 +28,7 @@ fn router(app: Arc<App>) -> Router {
         .route("/v1/caches/{cache}/get", post(batch::read))
         .route("/v1/caches/{cache}/invalidate", post(batch::invalidate))
         .route("/v1/caches/{cache}/filter/rebuild", post(status::rebuild))
+        .route("/v1/lists/{list}", get(lists::page))
         .route("/v1/status", get(status::status))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(status::ready))

@@ -33,6 +33,14 @@ impl Problem {
         Self::new(StatusCode::BAD_REQUEST, "unknown_cache", detail)
     }
 
+    pub(crate) fn unknown_list(detail: String) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "unknown_list", detail)
+    }
+
+    pub(crate) fn bad_group(detail: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "bad_group", detail)
+    }
+
     pub(super) fn too_large(detail: impl ToString) -> Self {
         Self::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", detail)
     }

@@ -7,7 +7,8 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::{StatusCode, Uri};
 use seawall::{
-    BudgetStats, FilterState, FollowerStatus, LimitStats, Limits, Stats, Store, StoreStatus,
+    BudgetStats, FilterState, FollowerStatus, LimitStats, Limits, ListStats, Stats, Store,
+    StoreStatus,
 };
 use serde::Serialize;
 
@@ -26,6 +27,7 @@ pub(super) struct Status {
     origins: BTreeMap<String, BudgetStats>,
     following: BTreeMap<String, FollowerStatus>,
     caches: BTreeMap<String, CacheStatus>,
+    lists: BTreeMap<String, ListStats>,
 }
 
 #[derive(Serialize)]
@@ -50,6 +52,7 @@ pub(super) async fn status(_: MayRead, State(app): State<Arc<App>>) -> Json<Stat
         origins: app.node.budgets.iter().map(|(name, it)| (name.clone(), it.stats())).collect(),
         following: app.node.followers.status(),
         caches: caches.collect(),
+        lists: app.node.lists.iter().map(|(name, it)| (name.clone(), it.list.stats())).collect(),
     })
 }
 

@@ -5,6 +5,7 @@ pub(crate) mod follow;
 pub(crate) mod http;
 mod mysql;
 mod postgres;
+mod ranks;
 mod sqlite;
 mod table;
 mod tls;
@@ -15,8 +16,9 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use seawall::{Budget, Cache, CacheBuilder, Origin};
 
+pub(crate) use self::ranks::Ranks;
 pub(crate) use self::table::Table;
-use crate::config::{CacheConfig, OriginConfig};
+use crate::config::{CacheConfig, ListConfig, OriginConfig};
 use crate::key::KeySpec;
 use crate::row::Row;
 
@@ -108,6 +110,22 @@ impl Connection {
             Self::Postgres(pool) => postgres::rows(pool, name, Sql::of(config)?, config).await,
             Self::Mysql(pool) => mysql::rows(pool, name, Sql::of(config)?, config).await,
             Self::Http(service) => http::rows(service, name, config),
+        }
+    }
+
+    /// Ranks `cache`, which holds the rows of `table`.
+    pub(crate) async fn ranks(
+        &self,
+        name: &str,
+        cache: &Cache<String, Row>,
+        table: (&str, &CacheConfig),
+        config: &ListConfig,
+    ) -> Result<Ranks> {
+        match self {
+            Self::Sqlite(pool) => sqlite::ranks(pool, name, cache, table, config).await,
+            Self::Postgres(pool) => postgres::ranks(pool, name, cache, table, config).await,
+            Self::Mysql(pool) => mysql::ranks(pool, name, cache, table, config).await,
+            Self::Http(_) => bail!("an HTTP origin cannot be ranked"),
         }
     }
 

@@ -4,7 +4,7 @@ use super::frame::Words;
 use super::queue::Answer;
 use super::reply::{Reply, shown};
 use super::session::Session;
-use super::{data, greeting};
+use super::{data, greeting, ranges};
 
 /// What a command does to the caches, which decides what may run beside it on its connection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -61,6 +61,8 @@ pub(super) static COMMANDS: &[Command] = {
         command("seawall.delete", 2, Data(Write, data::delete), "Deletes a row from the origin"),
         command("bf.exists", 3, Data(Read, data::may_exist), "Asks a cache's gate about a key"),
         command("bf.mexists", -3, Data(Read, data::may_exist_many), "Asks it about several"),
+        command("zrange", -4, Data(Read, ranges::range), "Reads list or list:group, lowest first"),
+        command("zrevrange", -4, Data(Read, ranges::reverse_range), "Reads it highest first"),
         command("multi", 1, Bracket(|session, _| session.multi()), "Starts a group of commands"),
         command("exec", 1, Bracket(|session, _| session.exec()), "Runs the group, not atomically"),
         command("discard", 1, Bracket(|session, _| session.discard()), "Drops the group"),

@@ -14,6 +14,7 @@ mod data;
 mod frame;
 mod greeting;
 mod queue;
+mod ranges;
 mod reply;
 mod session;
 

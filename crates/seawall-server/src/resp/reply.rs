@@ -18,6 +18,8 @@ pub(super) enum Reply {
     Error(String),
     Integer(i64),
     Boolean(bool),
+    /// Never NaN.
+    Double(f64),
     Nil,
     Text(Vec<u8>),
     /// Shared with the cache until it is written out.
@@ -69,6 +71,8 @@ impl Reply {
             Self::Integer(number) => line(out, b':', &number.to_string()),
             Self::Boolean(yes) if resp3 => line(out, b'#', if yes { "t" } else { "f" }),
             Self::Boolean(yes) => heading(out, b':', yes.into()),
+            Self::Double(number) if resp3 => line(out, b',', &number.to_string()),
+            Self::Double(number) => bulk(out, number.to_string().as_bytes()),
             Self::Nil if resp3 => line(out, b'_', ""),
             Self::Nil => line(out, b'$', "-1"),
             Self::Heading(count) => heading(out, b'*', count),

@@ -8,6 +8,7 @@ mod fleet;
 mod hot_keys;
 mod http_origin;
 mod limits;
+mod lists;
 mod mysql;
 mod postgres;
 mod rates;

@@ -8,6 +8,7 @@ mod follow;
 mod gate;
 mod hot_keys;
 mod limits;
+mod lists;
 mod reads;
 mod stampede;
 mod tags;

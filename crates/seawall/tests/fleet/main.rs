@@ -8,6 +8,7 @@ mod filter_loss;
 mod follow;
 mod hot_keys;
 mod limits;
+mod lists;
 mod outages;
 mod sharing;
 mod tags;

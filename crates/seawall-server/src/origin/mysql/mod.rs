@@ -9,6 +9,7 @@ mod follow;
 mod json;
 mod literal;
 mod pool;
+mod ranks;
 mod scan;
 mod schema;
 mod table;
@@ -20,6 +21,7 @@ use anyhow::Result;
 
 pub(super) use self::follow::Binlog;
 pub(crate) use self::pool::Pool;
+pub(super) use self::ranks::ranks;
 pub(super) use self::schema::tables;
 use super::{Rows, Sql};
 use crate::config::CacheConfig;

@@ -60,7 +60,7 @@ pub(super) async fn rows(
 }
 
 /// What to look up, and every value of it that can have the canonical spelling `part`.
-fn candidates(column: &Column, kind: KeyType, part: &str) -> (String, Vec<String>) {
+pub(super) fn candidates(column: &Column, kind: KeyType, part: &str) -> (String, Vec<String>) {
     let (name, value) = (quote(&column.name), |part: &str| literal::key(column, kind, part));
     match kind {
         KeyType::TextNocase => (format!("LOWER({name})"), vec![value(part)]),
@@ -227,7 +227,7 @@ impl Source {
     }
 }
 
-fn one_of((name, values): (String, Vec<String>)) -> String {
+pub(super) fn one_of((name, values): (String, Vec<String>)) -> String {
     format!("{name} IN ({})", values.join(", "))
 }
 

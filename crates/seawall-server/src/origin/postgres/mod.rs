@@ -3,6 +3,7 @@
 mod custom;
 mod follow;
 mod pool;
+mod ranks;
 mod scan;
 mod schema;
 mod table;
@@ -14,6 +15,7 @@ use anyhow::Result;
 
 pub(super) use self::follow::Publisher;
 pub(crate) use self::pool::Pool;
+pub(super) use self::ranks::ranks;
 pub(super) use self::schema::tables;
 use super::{Rows, Sql};
 use crate::config::CacheConfig;

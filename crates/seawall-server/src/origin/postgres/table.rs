@@ -76,7 +76,7 @@ pub(super) async fn rows(
 
 /// A condition that holds for exactly the rows whose column has the canonical spelling `text`.
 /// The door has checked the spelling, so no cast can fail, and none can cut the key short.
-fn matches(column: &Column, kind: KeyType, text: &str) -> String {
+pub(super) fn matches(column: &Column, kind: KeyType, text: &str) -> String {
     let name = format!("t.{}", quote(&column.name));
     match (kind, column.key_type == Some(kind)) {
         (KeyType::Int, true) => format!("{name} = {text}::int8"),

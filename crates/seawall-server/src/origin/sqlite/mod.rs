@@ -4,6 +4,7 @@ mod custom;
 mod follow;
 mod json;
 mod pool;
+mod ranks;
 mod scan;
 mod schema;
 mod table;
@@ -14,6 +15,7 @@ use anyhow::Result;
 
 pub(super) use self::follow::Commits;
 pub(crate) use self::pool::Pool;
+pub(super) use self::ranks::ranks;
 use super::{Rows, Sql, Table};
 use crate::config::CacheConfig;
 

@@ -69,7 +69,7 @@ pub(super) async fn rows(
 
 /// A condition that holds for exactly the rows whose column has the canonical spelling `text`,
 /// and that an index on the column can answer.
-fn matches(column: &Column, kind: KeyType, text: &str) -> String {
+pub(super) fn matches(column: &Column, kind: KeyType, text: &str) -> String {
     let name = format!("t.{}", quote(&column.name));
     match kind {
         KeyType::Uuid => {

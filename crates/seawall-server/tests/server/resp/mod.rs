@@ -4,6 +4,7 @@ mod clients;
 mod commands;
 mod limits;
 mod pipelines;
+mod ranges;
 mod tls;
 
 use std::time::Duration;

@@ -1,0 +1,91 @@
+//! Reading a page of a list.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Query, State};
+use axum::http::Uri;
+use axum::http::header::CACHE_STATUS;
+use axum::response::{IntoResponse, Response};
+use percent_encoding::percent_decode_str;
+use seawall::Score;
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::value::RawValue;
+
+use super::App;
+use super::access::MayRead;
+use super::cache_status::status_of;
+use super::problem::Problem;
+use crate::app::MAX_REPLY;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Wanted {
+    group: Option<String>,
+    offset: Option<String>,
+    limit: Option<String>,
+    cursor: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Page<'a> {
+    items: Vec<Item<'a>>,
+    next: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct Item<'a> {
+    key: &'a str,
+    #[serde(serialize_with = "score")]
+    score: &'a Score,
+    value: Option<&'a RawValue>,
+}
+
+pub(super) async fn page(
+    MayRead(who): MayRead,
+    State(app): State<Arc<App>>,
+    uri: Uri,
+) -> Result<Response, Problem> {
+    let name = uri.path().split('/').nth(3).unwrap_or_default();
+    let listed = app.listed(&percent_decode_str(name).decode_utf8_lossy())?;
+    let Query(Wanted { group, offset, limit, cursor }) =
+        Query::try_from_uri(&uri).map_err(|refusal| Problem::bad_request(refusal.body_text()))?;
+    // A form sends a field that was left blank. A group may really be the empty text.
+    let [offset, limit, cursor] = [offset, limit, cursor].map(|it| it.filter(|it| !it.is_empty()));
+    let group =
+        listed.group(group.as_deref().filter(|it| listed.is_grouped() || !it.is_empty()))?;
+    let request = listed.list.page(&group, count("limit", limit, 1)?.unwrap_or(20));
+    let request = match (count("offset", offset, 0)?, &cursor) {
+        (Some(1..), Some(_)) => {
+            return Err(Problem::bad_request("send offset or cursor, not both"));
+        }
+        (_, Some(cursor)) => request.after(cursor),
+        (offset, None) => request.offset(offset.unwrap_or(0)),
+    };
+    let page = request.client(who).await?;
+    if page.items.iter().map(|item| item.value.body().len()).sum::<usize>() > MAX_REPLY {
+        return Err(Problem::too_large("the values come to over 64 MiB; lower the limit"));
+    }
+    let items = page.items.iter().map(|item| Item {
+        key: &item.key,
+        score: &item.score,
+        value: serde_json::from_slice(item.value.body()).ok(),
+    });
+    let status = status_of(page.source, page.fresh_for, page.stale_for);
+    let body = Page { items: items.collect(), next: page.next.as_deref() };
+    Ok(([(CACHE_STATUS, status)], Json(body)).into_response())
+}
+
+fn count(name: &str, text: Option<String>, least: usize) -> Result<Option<usize>, Problem> {
+    let wrong = || Problem::bad_request(format!("{name} must be a whole number, {least} or more"));
+    text.map(|text| text.parse().ok().filter(|count| *count >= least).ok_or_else(wrong)).transpose()
+}
+
+/// A number keeps every digit. One that JSON lacks is a string, as in PostgreSQL's rows.
+fn score<S: Serializer>(score: &Score, out: S) -> Result<S::Ok, S::Error> {
+    match score.as_number().map(|number| (number, serde_json::from_str::<&RawValue>(number))) {
+        Some((_, Ok(number))) => number.serialize(out),
+        Some((word, Err(_))) => word.serialize(out),
+        None => score.as_text().serialize(out),
+    }
+}

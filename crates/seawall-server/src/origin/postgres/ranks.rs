@@ -1,0 +1,124 @@
+//! List queries. A score travels as the JSON that its row has, and comes back cast to its own type.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use seawall::{Cache, OriginError, Score};
+use tokio_postgres::types::Type;
+
+use super::pool::{Pool, failure};
+use super::schema;
+use super::table::{bind, matches};
+use crate::config::{CacheConfig, ListConfig};
+use crate::key::KeyType;
+use crate::origin::ranks::{Dialect, Plan, Ranked, Ranks, Values, foreign_cursor, time, unquoted};
+use crate::origin::table::{Column, list, quote};
+use crate::row::Row;
+
+const NUMBERS: [Type; 6] =
+    [Type::INT2, Type::INT4, Type::INT8, Type::FLOAT4, Type::FLOAT8, Type::NUMERIC];
+const TIMES: [Type; 3] = [Type::DATE, Type::TIMESTAMP, Type::TIMESTAMPTZ];
+
+struct Postgres {
+    pool: Arc<Pool>,
+    score: String,
+    score_type: Type,
+}
+
+pub(crate) async fn ranks(
+    pool: &Arc<Pool>,
+    name: &str,
+    cache: &Cache<String, Row>,
+    (table, keyed_by): (&str, &CacheConfig),
+    config: &ListConfig,
+) -> Result<Ranks> {
+    let plan = Plan::new(schema::table(pool, table).await?.keyed(keyed_by)?, config)?;
+    // A statement describes a domain by its base type.
+    let sql = format!("SELECT {} FROM {}", quote(&plan.score.name), plan.keyed.table.quoted);
+    let statement = pool.inspect(async |db| db.prepare(&sql).await).await?;
+    let score_type = statement.columns()[0].type_().clone();
+    if !NUMBERS.contains(&score_type) && !TIMES.contains(&score_type) {
+        return Err(plan.unrankable());
+    }
+    let dialect = Postgres { pool: pool.clone(), score: plan.score.name.clone(), score_type };
+    plan.ranks(name, cache, dialect).await
+}
+
+fn parameter(text: &str, values: &mut Values) -> String {
+    values.push(Score::text(text));
+    format!("${}::text", values.len())
+}
+
+/// The type that a part is compared in, unless that is text.
+fn tie_type(column: &Column, kind: KeyType) -> Option<&'static str> {
+    match (kind, column.key_type == Some(kind)) {
+        (KeyType::Int, true) => Some("int8"),
+        (KeyType::Int, false) => Some("numeric"),
+        (KeyType::Uuid, true) => Some("uuid"),
+        (KeyType::Date, true) => Some("date"),
+        _ => None,
+    }
+}
+
+impl Dialect for Postgres {
+    fn score(&self) -> String {
+        format!("t.{}", quote(&self.score))
+    }
+
+    fn score_value(&self, score: &Score, values: &mut Values) -> Option<String> {
+        let text =
+            if TIMES.contains(&self.score_type) { score.as_text() } else { score.as_number() };
+        Some(format!("{}::{}", parameter(text?, values), self.score_type.name()))
+    }
+
+    fn read_score(&self, json: &str) -> Result<Score, OriginError> {
+        let text = unquoted(json);
+        if TIMES.contains(&self.score_type) { time(&text) } else { Score::number(&text) }
+    }
+
+    fn tie(&self, column: &Column, kind: KeyType) -> String {
+        let name = format!("t.{}", quote(&column.name));
+        match (tie_type(column, kind), kind) {
+            (Some("numeric"), _) => {
+                format!("substring({name}::text FROM '^(0|-?[1-9][0-9]*)$')::numeric")
+            }
+            (Some(_), _) => name,
+            (None, KeyType::Text | KeyType::TextPadded) => format!("{name}::text COLLATE \"C\""),
+            (None, _) => format!("lower({name}::text) COLLATE \"C\""),
+        }
+    }
+
+    fn tie_value(&self, column: &Column, kind: KeyType, part: &str, values: &mut Values) -> String {
+        format!("{}::{}", parameter(part, values), tie_type(column, kind).unwrap_or("text"))
+    }
+
+    fn in_group(&self, column: &Column, kind: KeyType, group: &str, values: &mut Values) -> String {
+        matches(column, kind, &parameter(group, values))
+    }
+
+    async fn select(
+        &self,
+        parts: usize,
+        from: String,
+        values: Values,
+    ) -> Result<Vec<Ranked>, OriginError> {
+        let ties = list(0..parts, ", ", |i, _| format!("r.k{i}::text"));
+        let sql = format!("SELECT to_json(r.s)::text, {ties} {from}");
+        let values: Vec<_> = values.iter().map(Score::as_text).collect();
+        let query = self.pool.run(async |db| {
+            db.query(&sql, &bind(&values)).await.map_err(|error| match error.code() {
+                // Of all the values, only a cursor's can fail to be cast.
+                Some(code) if code.code().starts_with("22") && values.len() > parts => {
+                    foreign_cursor()
+                }
+                _ => failure(error),
+            })
+        });
+        let ranked = |row: tokio_postgres::Row| {
+            let score = row.get::<_, Option<&str>>(0).map(|json| self.read_score(json));
+            let score = score.transpose().map_err(|why| format!("score {}: {why}", self.score))?;
+            Ok(((1..=parts).map(|i| row.get(i)).collect(), score.into()))
+        };
+        query.await?.into_iter().map(ranked).collect()
+    }
+}
