@@ -11,8 +11,8 @@ use crate::flow::Engine;
 use crate::key::Named;
 use crate::store::Change;
 use crate::{
-    CacheBuilder, Client, Error, ErrorKind, Key, Lookup, MAX_BATCH_KEYS, MAX_KEY_BYTES, Origin,
-    OriginError, Stats, Value, WriteOutcome, Written, upkeep,
+    CacheBuilder, Client, Error, ErrorKind, Explanation, Key, Lookup, MAX_BATCH_KEYS,
+    MAX_KEY_BYTES, Origin, OriginError, Stats, Value, WriteOutcome, Written, upkeep,
 };
 
 /// A read-through, write-through cache of one kind of row. Clones share it.
@@ -108,6 +108,12 @@ impl<K: Key, V: Value> Cache<K, V> {
     /// reject the key, so it is always true while there is no filter or the gate is open.
     pub async fn may_exist(&self, keys: &[K]) -> Result<Vec<bool>, Error> {
         self.anyone().may_exist(keys).await
+    }
+
+    /// What each tier, the lease and the gate hold for `key`. It loads nothing, takes no lease and
+    /// counts as no read.
+    pub async fn explain(&self, key: &K) -> Result<Explanation, Error> {
+        self.anyone().explain(key).await
     }
 
     /// Writes a row through [`Origin::put`], and returns it as the origin stored it.

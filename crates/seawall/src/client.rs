@@ -8,7 +8,7 @@ use crate::cache::named;
 use crate::defence::layers::Payer;
 use crate::flow::Engine;
 use crate::key::Named;
-use crate::{Error, Key, Lookup, Value};
+use crate::{Error, Explanation, Key, Lookup, Value};
 
 /// A cache's reads, counted against one client's [`Limits`](crate::Limits). It is made by
 /// [`Cache::client`](crate::Cache::client), and is cheap enough to make for each request.
@@ -74,6 +74,13 @@ impl<K: Key, V: Value> Client<'_, K, V> {
         let keys = named(keys)?;
         self.engine.layers.admit(self.payer, keys.len() as u32)?;
         Ok(self.engine.may_exist(&keys).await)
+    }
+
+    /// As [`Cache::explain`](crate::Cache::explain).
+    pub async fn explain(self, key: &K) -> Result<Explanation, Error> {
+        let key = Named::new(key.clone())?;
+        self.engine.layers.admit(self.payer, 1)?;
+        Ok(self.engine.explain(&key).await)
     }
 }
 

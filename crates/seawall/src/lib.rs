@@ -37,6 +37,7 @@ mod clock;
 mod defence;
 mod entry;
 mod error;
+mod explanation;
 mod filter_options;
 mod flow;
 mod follower;
@@ -64,6 +65,7 @@ pub use defence::limit::{Budget, BudgetBuilder, BudgetStats};
 #[cfg(fuzzing)]
 pub use entry::fuzz::stored_entry;
 pub use error::{Error, ErrorKind, OriginError, WriteOutcome};
+pub use explanation::{EntryState, EntryStatus, Explanation, GateVerdict};
 pub use filter_options::{FilterKind, FilterOptions, FilterSize};
 pub use follower::{Follower, FollowerStatus, Lead};
 pub use hot_keys::{HotKey, HotKeyOptions};

@@ -28,13 +28,15 @@ pub struct Lookup<V> {
     age: i64,
     /// Nanoseconds of freshness left; negative when stale.
     left: i64,
+    /// It came from a flight that someone else had started.
+    pub(crate) shared: bool,
 }
 
 impl<V> Lookup<V> {
     #[inline]
     pub(crate) fn fresh(entry: Entry<V>, source: Source, now: Moment) -> Self {
         let (age, left) = (now.0 - entry.life.born.0, entry.life.fresh_until.0 - now.0);
-        Self { value: entry.value, source, age, left: left.max(0) }
+        Self { value: entry.value, source, age, left: left.max(0), shared: false }
     }
 
     pub(crate) fn stale(entry: Entry<V>, source: Source, since: Moment, now: Moment) -> Self {
@@ -42,7 +44,7 @@ impl<V> Lookup<V> {
     }
 
     pub(crate) fn rejected() -> Self {
-        Self { value: None, source: Source::Filter, age: 0, left: 0 }
+        Self { value: None, source: Source::Filter, age: 0, left: 0, shared: false }
     }
 
     /// The row, or `None` if the origin has no such key.

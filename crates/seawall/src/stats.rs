@@ -22,6 +22,8 @@ pub struct Stats {
     pub store_hits: u64,
     /// Reads answered by a query, their own or a shared one.
     pub loaded: u64,
+    /// The part of `loaded` that shared a query which another reader had started.
+    pub shared: u64,
     /// Reads that the gate answered.
     pub rejected: u64,
     /// Reads answered with a stale value.
@@ -32,6 +34,8 @@ pub struct Stats {
     pub failed: u64,
     /// Loads sent to the origin. A batch is one.
     pub queries: u64,
+    /// The time that those which have ended took, together.
+    pub query_seconds: f64,
     /// Refreshes started in the background.
     pub refreshes: u64,
     /// Writes that reached the origin.
@@ -120,11 +124,13 @@ pub(crate) enum Count {
     Local,
     Store,
     Loaded,
+    Shared,
     Rejected,
     Stale,
     Refused,
     Failed,
     Queries,
+    QueryMicros,
     Refreshes,
     Writes,
     Audits,
@@ -168,18 +174,21 @@ impl Counters {
     ) -> Stats {
         use Count::*;
         let sum = |count| self.sum(count);
-        let ends: [u64; 7] = [Local, Store, Loaded, Rejected, Stale, Refused, Failed].map(sum);
-        let [local_hits, store_hits, loaded, rejected, stale, refused, failed] = ends;
+        let ends: [u64; 8] =
+            [Local, Store, Loaded, Shared, Rejected, Stale, Refused, Failed].map(sum);
+        let [local_hits, store_hits, own, shared, rejected, stale, refused, failed] = ends;
         Stats {
             reads: ends.iter().sum(),
             local_hits,
             store_hits,
-            loaded,
+            loaded: own + shared,
+            shared,
             rejected,
             stale,
             refused,
             failed,
             queries: sum(Queries),
+            query_seconds: sum(QueryMicros) as f64 / 1e6,
             refreshes: sum(Refreshes),
             writes: sum(Writes),
             invalidations: sum(Invalidations),

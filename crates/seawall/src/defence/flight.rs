@@ -82,6 +82,10 @@ impl<V> Flights<V> {
         Some((pilot.flight.clone(), Some(pilot)))
     }
 
+    pub(crate) fn is_aloft(&self, name: &str) -> bool {
+        self.board(name).contains_key(name)
+    }
+
     /// Fences the key's flight, and puts the caller's in its place.
     pub(crate) fn take_over(self: &Arc<Self>, name: &Name) -> Pilot<V> {
         self.start(&mut self.board(name), name)

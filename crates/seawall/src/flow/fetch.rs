@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tracing::{Instrument, debug_span};
+
 use super::hot::Spread;
 use super::load::Load;
 use super::{Engine, together};
@@ -45,7 +47,9 @@ impl<K: Key, V: Value> Engine<K, V> {
         let mut waiting: Vec<_> = errands.into_iter().filter_map(|e| self.look_again(e)).collect();
         for attempt in 0.. {
             let mut loads = Vec::new();
-            for next in together(waiting.drain(..).map(|errand| self.ask(errand))).await {
+            let span = debug_span!("fetch", cache = self.name, keys = waiting.len(), attempt);
+            let asks = together(waiting.drain(..).map(|errand| self.ask(errand)));
+            for next in asks.instrument(span).await {
                 match next {
                     Next::Done => {}
                     Next::Load(load) => loads.push(load),

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tracing::{Instrument, debug_span};
+
 use super::{Engine, together};
 use crate::defence::backlog::Owed;
 use crate::defence::echo::Echo;
@@ -16,7 +18,8 @@ impl<K: Key, V: Value> Engine<K, V> {
         self.counters.add(Count::Invalidations, names.len() as u64);
         names.iter().for_each(|name| self.echoes.add(Echo::Key(name.clone())));
         let engine = self.clone();
-        self.detach(async move { engine.drop_keys(&names).await }).await
+        let span = debug_span!("invalidate", cache = self.name, keys = names.len());
+        self.detach(async move { engine.drop_keys(&names).await }).instrument(span).await
     }
 
     pub(crate) async fn clear(self: &Arc<Self>) -> Result<(), Error> {

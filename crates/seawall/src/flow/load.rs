@@ -5,6 +5,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tracing::{Instrument, debug_span};
+
 use super::fetch::Errand;
 use super::{Engine, together};
 use crate::clock::Moment;
@@ -33,8 +35,12 @@ impl<K: Key, V: Value> Engine<K, V> {
             let permit = self.permit_to_load(priority, &loads).await?;
             self.counters.add(Count::Queries, 1);
             let asked = (self.clock.now(), self.tags.knowledge());
-            Ok::<_, Error>((permit.query(self.origin.load(&keys)).await?, asked))
+            let rows = permit.query(self.origin.load(&keys)).instrument(debug_span!("query")).await;
+            self.counters
+                .add(Count::QueryMicros, self.clock.now().since(asked.0).as_micros() as u64);
+            Ok::<_, Error>((rows?, asked))
         };
+        let query = query.instrument(debug_span!("load", cache = self.name, keys = keys.len()));
         let outcome = tokio::select! {
             biased;
             outcome = query => outcome,

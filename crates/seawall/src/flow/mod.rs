@@ -11,6 +11,7 @@ mod admit;
 mod apply;
 mod ask_gate;
 mod audit;
+mod explain;
 mod fetch;
 mod hit;
 mod hot;
@@ -29,6 +30,7 @@ use futures_util::{StreamExt, stream};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tracing::Instrument;
 
 pub(crate) use self::list::Ranking;
 use self::tags::ChooseTags;
@@ -166,7 +168,7 @@ impl<K: Key, V: Value> Engine<K, V> {
     where
         T: Future<Output: Send> + Send + 'static,
     {
-        self.work.spawn_on(task, &self.runtime)
+        self.work.spawn_on(task.in_current_span(), &self.runtime)
     }
 
     fn check_open(&self) -> Result<(), Error> {

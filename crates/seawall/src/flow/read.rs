@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
+use tracing::{Instrument, debug_span};
 
 use super::Engine;
 use super::fetch::Errand;
@@ -54,7 +55,8 @@ impl<K: Key, V: Value> Engine<K, V> {
         let arrived = reader.arrived;
         keys.iter().for_each(|key| self.heat.note::<K>(&key.key, fastrand::u64(..), arrived));
         let evidence = &self.gather_evidence(keys).await;
-        let answers = self.answer(keys, reader, evidence).await;
+        let span = debug_span!("read", cache = self.name, keys = keys.len());
+        let answers = self.answer(keys, reader, evidence).instrument(span).await;
         self.review_evidence(keys, &answers, evidence);
         let answers = answers.into_iter().flatten().map(|answer| self.settle(payer, answer));
         Ok(answers.inspect(|answer| self.count(answer)).collect())
@@ -211,7 +213,9 @@ impl<K: Key, V: Value> Engine<K, V> {
         for (miss, flight) in misses.iter().zip(flights) {
             let answer = match flight {
                 Ok((flight, own)) => {
-                    let answer = flight.progress.until(|p| self.follow(&flight, p, reader)).await;
+                    let progress = flight.progress.until(|p| self.follow(&flight, p, reader));
+                    let mut answer = progress.await;
+                    answer.iter_mut().flatten().for_each(|found| found.shared = !own);
                     answer.filter(|answer| own || !is_throttled(answer))
                 }
                 Err(refusal) => Some(Err(refusal)),
@@ -291,6 +295,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             Ok(found) => match found.source() {
                 Source::Local => Count::Local,
                 Source::Store => Count::Store,
+                Source::Origin if found.shared => Count::Shared,
                 Source::Origin => Count::Loaded,
                 Source::Filter => Count::Rejected,
             },

@@ -3,6 +3,8 @@
 use std::slice;
 use std::sync::Arc;
 
+use tracing::{Instrument, debug_span};
+
 use super::Engine;
 use super::ask_gate::Proof;
 use crate::clock::Moment;
@@ -63,6 +65,15 @@ impl<K: Key, V: Value> Engine<K, V> {
         change: fn(Name) -> Change,
         commit: impl Future<Output = Result<Written<V>, OriginError>>,
     ) -> Result<Option<Arc<V>>, Error> {
+        self.transact(key, change, commit).instrument(debug_span!("write", cache = self.name)).await
+    }
+
+    async fn transact(
+        self: &Arc<Self>,
+        key: &Named<K>,
+        change: fn(Name) -> Change,
+        commit: impl Future<Output = Result<Written<V>, OriginError>>,
+    ) -> Result<Option<Arc<V>>, Error> {
         let _counted = self.work.token();
         let not_committed = |error: Error| error.with_outcome(WriteOutcome::NotCommitted);
         let write = self.begin(key, change(key.name.clone())).await.map_err(not_committed)?;
@@ -70,7 +81,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         let committed = async {
             let permit = self.budget.permit(Priority::Waiting).await.map_err(not_committed)?;
             self.counters.add(Count::Writes, 1);
-            permit.write(commit).await
+            permit.write(commit).instrument(debug_span!("commit")).await
         };
         let outcome = committed.await;
         let proof = Proof::of(&outcome);

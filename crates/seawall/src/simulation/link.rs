@@ -13,7 +13,7 @@ use crate::key::Name;
 use crate::store::copies::CopyStore;
 use crate::store::list::{ListStore, Shape};
 use crate::store::shelf::Shelf;
-use crate::store::{Ask, Backend, Change, Embedded, Fetched, Page, Position, Record, Slot};
+use crate::store::{Ask, Backend, Change, Embedded, Fetched, Page, Peeked, Position, Record, Slot};
 use crate::{Error, ErrorKind};
 
 pub(super) struct Link(pub(super) Arc<Node>);
@@ -148,6 +148,11 @@ impl Backend for Link {
     async fn fetch(&self, slot: &Slot, ask: Ask) -> Result<Fetched, Error> {
         let slot = slot.clone();
         self.carry((Part::Keys, "fetch"), move |to| async move { to.fetch(&slot, ask).await }).await
+    }
+
+    async fn peek(&self, slot: &Slot) -> Result<Peeked, Error> {
+        let slot = slot.clone();
+        self.carry((Part::Keys, "peek"), move |to| async move { to.peek(&slot).await }).await
     }
 
     async fn renew(&self, slot: &Slot, token: u64, lease: Duration) -> Result<(), Error> {

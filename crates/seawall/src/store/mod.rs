@@ -85,6 +85,15 @@ pub(crate) enum Fetched {
     Busy(Option<Record>),
 }
 
+/// All that the store has for a key.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Peeked {
+    pub(crate) record: Option<Record>,
+    /// The time left on a lease that is held.
+    pub(crate) lease_ms: Option<i64>,
+    pub(crate) open_writes: u32,
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Change {
     /// The key is being written, or was: it may exist.
@@ -155,6 +164,9 @@ pub(crate) trait Backend: Send + Sync {
     fn list(&self, shape: &Shape) -> Arc<dyn ListStore>;
 
     async fn fetch(&self, slot: &Slot, ask: Ask) -> Result<Fetched, Error>;
+
+    /// Looks, and takes no lease.
+    async fn peek(&self, slot: &Slot) -> Result<Peeked, Error>;
 
     /// Extends the lease, if it is still there.
     async fn renew(&self, slot: &Slot, token: u64, lease: Duration) -> Result<(), Error>;

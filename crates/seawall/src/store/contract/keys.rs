@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use super::Shared;
 use crate::store::Fetched::{Busy, Fresh, Leased};
-use crate::store::{Ask, Epoch, Fetched, Record, Slot};
+use crate::store::{Ask, Epoch, Fetched, Peeked, Record, Slot};
 
 const LONG: Duration = Duration::from_secs(600);
 const SHORT: Duration = Duration::from_millis(50);
@@ -59,6 +59,20 @@ impl Key {
 fn record(version: u64) -> Record {
     let bytes = Some(format!("v{version}").into());
     Record { bytes, version, age_ms: 0, fresh_ms: 3_600_000, keep_ms: 7_200_000, load_micros: 7 }
+}
+
+pub(super) async fn a_peek_sees_everything_and_changes_nothing(store: Shared) {
+    let key = Key::new(&store, "k");
+    let peek = async || store.peek(&key.1).await.unwrap();
+    assert_eq!(peek().await, Peeked::default());
+    assert_eq!(key.fetch(A).await, Leased(None));
+    assert!(peek().await.lease_ms.is_some_and(|left| (500_000..=600_000).contains(&left)));
+    let elsewhere = Slot { epoch: Epoch(2), ..key.1.clone() };
+    assert_eq!(store.peek(&elsewhere).await.unwrap(), Peeked::default());
+    assert_eq!(key.fill(A, &record(1)).await, Some(7_200_000));
+    key.begin(B, LONG).await;
+    let Peeked { record: seen, lease_ms, open_writes } = peek().await;
+    assert_eq!((seen.unwrap().bytes, lease_ms, open_writes), (record(1).bytes, None, 1));
 }
 
 pub(super) async fn one_lease_then_one_entry(store: Shared) {

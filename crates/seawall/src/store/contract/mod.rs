@@ -23,6 +23,7 @@ async fn holds(open: impl Fn(&str) -> Shared) {
     }
     join_all(cases![
         keys::one_lease_then_one_entry,
+        keys::a_peek_sees_everything_and_changes_nothing,
         keys::records_come_back_as_they_went_in,
         keys::only_the_holder_fills_renews_or_releases,
         keys::a_lease_lapses_unless_renewed,

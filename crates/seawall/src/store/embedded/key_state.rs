@@ -3,7 +3,7 @@
 use tokio::time::{Duration, Instant};
 
 use crate::policy::rules::Rule;
-use crate::store::{Ask, Epoch, Fetched, Record};
+use crate::store::{Ask, Epoch, Fetched, Peeked, Record};
 
 #[derive(Default)]
 pub(super) struct KeyState {
@@ -68,6 +68,17 @@ impl KeyState {
             }
         }
         Fetched::Leased(record)
+    }
+
+    pub(super) fn peek(&self, epoch: Epoch, now: Instant) -> Peeked {
+        let ours = self.epoch == Some(epoch);
+        let entry = self.entry.as_ref().filter(|kept| ours && kept.keep_until > now);
+        let lease = self.lease.as_ref().filter(|lease| ours && lease.until > now);
+        Peeked {
+            record: entry.map(|kept| kept.seen_at(now)),
+            lease_ms: lease.map(|lease| millis(lease.until - now)),
+            open_writes: self.marks.iter().filter(|mark| mark.deadline > now).count() as u32,
+        }
     }
 
     pub(super) fn renew(&mut self, token: u64, until: Instant) {

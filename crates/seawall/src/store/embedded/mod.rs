@@ -25,7 +25,7 @@ use self::feed::Feed;
 use self::key_state::KeyState;
 use self::list::Lists;
 use super::list::{ListStore, Shape};
-use super::{Ask, Backend, Change, Event, Fetched, Page, Position, Record, Slot};
+use super::{Ask, Backend, Change, Event, Fetched, Page, Peeked, Position, Record, Slot};
 use crate::Error;
 use crate::key::Name;
 
@@ -89,6 +89,11 @@ impl Backend for Embedded {
 
     async fn fetch(&self, slot: &Slot, ask: Ask) -> Result<Fetched, Error> {
         Ok(self.step(slot, |key, now| key.fetch(ask, now)))
+    }
+
+    async fn peek(&self, slot: &Slot) -> Result<Peeked, Error> {
+        let keys = self.keys.lock();
+        Ok(keys.get(&slot.name).map(|key| key.peek(slot.epoch, Instant::now())).unwrap_or_default())
     }
 
     async fn renew(&self, slot: &Slot, token: u64, lease: Duration) -> Result<(), Error> {

@@ -12,13 +12,13 @@ use super::feed::Feed;
 use super::list::RedisList;
 use super::names::Names;
 use super::router::Router;
-use super::script::{BEGIN, END, END_WITH_RECORD, FETCH, FILL, RELEASE, RENEW, Script};
+use super::script::{BEGIN, END, END_WITH_RECORD, FETCH, FILL, PEEK, RELEASE, RENEW, Script};
 use crate::Error;
 use crate::key::Name;
 use crate::store::copies::CopyStore;
 use crate::store::list::{ListStore, Shape};
 use crate::store::shelf::Shelf;
-use crate::store::{Ask, Backend, Change, Fetched, Page, Position, Record, Slot};
+use crate::store::{Ask, Backend, Change, Fetched, Page, Peeked, Position, Record, Slot};
 
 pub(super) struct Redis {
     pub(super) router: Arc<Router>,
@@ -58,23 +58,20 @@ impl Backend for Redis {
     }
 
     async fn fetch(&self, slot: &Slot, ask: Ask) -> Result<Fetched, Error> {
-        type Held = (u64, i64, i64, i64, u32, Option<Vec<u8>>);
         let replace = ask.replace.map(|version| version.to_string()).unwrap_or_default();
         let (outcome, held): (String, Option<Held>) =
             self.step(&FETCH, slot, ask.token, (millis(ask.lease), replace)).await?;
-        let record = held.map(|(version, age_ms, fresh_ms, keep_ms, load_micros, bytes)| Record {
-            bytes: bytes.map(Into::into),
-            version,
-            age_ms,
-            fresh_ms,
-            keep_ms,
-            load_micros,
-        });
-        Ok(match (outcome.as_str(), record) {
+        Ok(match (outcome.as_str(), held.map(record)) {
             ("fresh", Some(record)) => Fetched::Fresh(record),
             ("leased", record) => Fetched::Leased(record),
             (_, record) => Fetched::Busy(record),
         })
+    }
+
+    async fn peek(&self, slot: &Slot) -> Result<Peeked, Error> {
+        let (held, lease_ms, open_writes): (Option<Held>, _, _) =
+            self.step(&PEEK, slot, 0, NOTHING).await?;
+        Ok(Peeked { record: held.map(record), lease_ms, open_writes })
     }
 
     async fn renew(&self, slot: &Slot, token: u64, lease: Duration) -> Result<(), Error> {
@@ -136,6 +133,13 @@ impl Backend for Redis {
 }
 
 pub(super) const NOTHING: Option<u64> = None;
+
+/// A record, as the scripts give it.
+type Held = (u64, i64, i64, i64, u32, Option<Vec<u8>>);
+
+fn record((version, age_ms, fresh_ms, keep_ms, load_micros, bytes): Held) -> Record {
+    Record { bytes: bytes.map(Into::into), version, age_ms, fresh_ms, keep_ms, load_micros }
+}
 
 /// An absence has no last argument, which tells it from a value of no bytes.
 fn arguments(record: &Record) -> impl ToRedisArgs {

@@ -17,6 +17,7 @@ mod layout;
 mod ledger;
 mod list;
 mod names;
+mod purge;
 mod role;
 mod router;
 mod script;
@@ -101,6 +102,13 @@ impl Store {
             Topology::Cluster => StoreKind::Cluster,
         };
         StoreStatus { kind, shards: shards.collect(), error: self.router.lost.lock().clone() }
+    }
+
+    /// Removes every key that starts with this store's prefix and a colon, and says how many there
+    /// were. It is for retiring a prefix, once its caches have been shut down on every node. It
+    /// scans each primary's keys, a thousand at a time.
+    pub async fn purge(&self) -> Result<u64, Error> {
+        Ok(purge::purge(&self.router, &self.prefix).await?)
     }
 
     pub(crate) fn backend(&self, cache: &str, key_kind: &str, identity: &str) -> Arc<dyn Backend> {

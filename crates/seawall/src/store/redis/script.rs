@@ -29,6 +29,7 @@ macro_rules! scripts {
 
 scripts! {
     FETCH: "key" "fetch", needs_room = false;
+    PEEK: "key" "peek", needs_room = false;
     RENEW: "key" "renew", needs_room = false;
     RELEASE: "key" "release", needs_room = false;
     FILL: "key" "fill", needs_room = true;

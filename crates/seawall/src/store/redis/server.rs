@@ -42,12 +42,14 @@ struct State {
     last_error: Option<String>,
     last_reply: Instant,
     full_at: Option<Instant>,
+    calls: u64,
 }
 
 impl Server {
     pub(super) fn new(address: Address, role: Role, url: Arc<Url>, timeout: Duration) -> Arc<Self> {
         let last_reply = Instant::now();
-        let state = State { link: None, down: None, last_error: None, last_reply, full_at: None };
+        let state =
+            State { link: None, down: None, last_error: None, last_reply, full_at: None, calls: 0 };
         let (state, dialling) = (Mutex::new(state), tokio::sync::Mutex::default());
         Arc::new(Self { address, role, url, timeout, state, dialling })
     }
@@ -90,6 +92,7 @@ impl Server {
             let mut state = self.state.lock();
             let error = match outcome {
                 Ok(replies) => {
+                    state.calls += 1;
                     state.last_reply = Instant::now();
                     return Ok(replies);
                 }
@@ -194,6 +197,7 @@ impl Server {
             up: state.down.is_none(),
             full: state.full_at.is_some_and(|at| at.elapsed() < FULL_FOR),
             last_error: state.last_error.clone(),
+            calls: state.calls,
             slots,
             replicas,
         }

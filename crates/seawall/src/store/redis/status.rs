@@ -39,6 +39,8 @@ pub struct ShardStatus {
     pub full: bool,
     /// Its latest failure, which stays after it has recovered.
     pub last_error: Option<String>,
+    /// The calls from this node that it has answered.
+    pub calls: u64,
     /// How many of the 16,384 hash slots it holds.
     pub slots: u32,
     /// Its replicas, as the sentinels or the Cluster list them.
