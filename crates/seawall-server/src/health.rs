@@ -11,6 +11,7 @@ pub(crate) fn degraded(node: &Node) -> Vec<String> {
     faults.extend(
         failing.map(|(name, _)| format!("origin {name:?} is failing, and is sent only probes")),
     );
+    faults.extend(node.followers.degraded());
     for (name, served) in &node.caches {
         let of_cache = of_cache(served.cache.stats());
         faults.extend(of_cache.into_iter().map(|fault| format!("cache {name:?} {fault}")));

@@ -7,6 +7,7 @@ mod listeners;
 mod plan;
 mod replay;
 mod serve;
+mod unfollow;
 
 use std::num::NonZeroU8;
 use std::path::PathBuf;
@@ -43,6 +44,8 @@ enum Command {
     },
     /// Print the size of a filter, beside the classic formula
     Plan(plan::Args),
+    /// Remove the replication slot and the publication that following left in PostgreSQL
+    Unfollow(unfollow::Args),
     /// Send a file of keys to a server, and report hits and latency
     Replay(replay::Args),
 }
@@ -54,6 +57,7 @@ pub(crate) fn run() -> Result<()> {
         Command::Init { db } => block_on(None, init::run(db)),
         Command::Check { config } => block_on(None, check::run(&config)),
         Command::Plan(args) => plan::run(args),
+        Command::Unfollow(args) => block_on(None, unfollow::run(args)),
         Command::Replay(args) => block_on(None, replay::run(args)),
     }
 }

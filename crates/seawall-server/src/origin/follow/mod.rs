@@ -217,7 +217,6 @@ impl Followers {
     }
 
     /// What is wrong, in sentences for people.
-    #[expect(dead_code)]
     pub(crate) fn degraded(&self) -> Vec<String> {
         let behind = self.status().into_iter().filter(|(_, status)| !status.current);
         let sentence = |(name, status): (String, FollowerStatus)| {
@@ -240,7 +239,6 @@ fn prefix(config: &Config) -> &str {
 }
 
 /// Removes what following has left in the origin, and says what that was.
-#[expect(dead_code)]
 pub(crate) async fn remove(name: &str, origin: &OriginConfig, all: &Config) -> Result<String> {
     let (url, budget) = (origin.url.trim(), Budget::builder(name).build()?);
     let scheme = url.split_once("://").unwrap_or_default().0.to_ascii_lowercase();
