@@ -5,6 +5,7 @@ mod access;
 mod commands;
 mod filter;
 mod fleet;
+mod follow;
 mod hot_keys;
 mod http_origin;
 mod limits;

@@ -191,7 +191,7 @@ impl Origin<String, Row> for Source {
 
     async fn write(&self, key: &String, body: Option<Row>) -> Result<Written<Row>, OriginError> {
         let (table, key) = (self.table.clone(), key.clone());
-        let write = self.pool.run(move |db, left| {
+        let write = self.pool.write(move |db, left| {
             let Some(body) = body else { return table.delete(db, left, key) };
             let existed = commit(db, left, |db| table.upsert(db, &key, &body))?;
             let stored =

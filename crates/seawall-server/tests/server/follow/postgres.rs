@@ -1,0 +1,104 @@
+//! Following by logical decoding.
+
+use seawall_testkit::{Certificates, Postgres};
+
+use super::pair::following;
+use super::*;
+
+const SLOTS: &str = "SELECT count(*) FROM pg_replication_slots";
+
+#[tokio::test]
+async fn a_fleet_follows() {
+    let mut db = Postgres::start().await;
+    let mut pair = suite(&db).await;
+
+    // A commit that waits for a standby has been logged, and is not yet visible.
+    db.run("ALTER SYSTEM SET synchronous_standby_names = 'nobody'").await;
+    db.restart().await;
+    pair.current().await;
+    let waiting = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+    let release = async {
+        eventually("it waits", async || {
+            db.number(&format!("SELECT count(*) {waiting}")).await == 1
+        })
+        .await;
+        let gate = async || pair.nodes[1].filter("items").await["rejecting"].take();
+        eventually("a follower that is behind opens the gate", async || gate().await == false)
+            .await;
+        assert!(pair.nodes[1].status().await["degraded"].to_string().contains("is behind"));
+        db.run("ALTER SYSTEM RESET synchronous_standby_names").await;
+        db.run("SELECT pg_reload_conf()").await;
+    };
+    late_commit(&pair, async {
+        tokio::join!(db.run("UPDATE items SET v = 21 WHERE id = 1"), release)
+    })
+    .await;
+
+    db.run("CREATE TABLE other AS SELECT generate_series(1, 1000)").await;
+    let end = db.number("SELECT (pg_current_wal_lsn() - '0/0')::int8").await;
+    let passed = format!("{SLOTS} WHERE confirmed_flush_lsn - '0/0' >= {end}");
+    eventually("the slot passes other tables' changes", async || db.number(&passed).await == 1)
+        .await;
+    assert!(following(&pair.nodes[0]).await["held_bytes"].is_u64());
+
+    let config = Scratch::with(&pair.config);
+    let unfollow = async || run(seawall(&["unfollow", "--config", &config.path()])).await;
+    assert!(unfollow().await.err.contains("stop the nodes that follow first"));
+    let lose = async {
+        eventually("the slot is dropped", async || unfollow().await.ok).await;
+        assert_eq!(db.number(&format!("SELECT ({SLOTS}) + count(*) FROM pg_publication")).await, 0);
+    };
+    lost_position(&db, &mut pair, lose).await;
+}
+
+#[tokio::test]
+async fn check_names_each_cure_and_a_lone_node_leaves_no_slot() {
+    let mut db = Postgres::start_with_tls(&Certificates::generate()).await;
+    db.run("ALTER SYSTEM SET wal_level = replica").await;
+    db.run(
+        "CREATE TABLE bare (id int, v int); CREATE VIEW seen AS SELECT * FROM bare;
+         CREATE TABLE t (id int PRIMARY KEY, v int) PARTITION BY RANGE (id);
+         CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10);
+         CREATE TABLE high PARTITION OF t DEFAULT; INSERT INTO t VALUES (1, 0), (11, 0);
+         CREATE USER app PASSWORD 'secret'; GRANT SELECT ON bare, seen, t TO app",
+    )
+    .await;
+    db.restart().await;
+    let config = format!(
+        "origins.db = {{ url = 'postgres://app:secret@127.0.0.1:{}/postgres', follow = true }}
+         caches = {{ t.table = 't', bare = {{ table = 'bare', key = 'id' }}, seen = {{ table = 'seen', key = 'id' }} }}",
+        db.port
+    );
+    let Ran { ok, out, err } = check(&config).await;
+    assert!(!ok && out.contains("cache \"seen\" is not followed"), "{out}{err}");
+    let cures = [
+        "ALTER SYSTEM SET wal_level = logical",
+        "ALTER ROLE \"app\" REPLICATION",
+        "ALTER TABLE bare REPLICA IDENTITY FULL",
+        "CREATE PUBLICATION seawall FOR TABLE ONLY bare, ONLY t",
+    ];
+    for cure in cures {
+        assert!(err.contains(cure), "{cure}: {err}");
+        db.run(cure).await;
+    }
+    db.restart().await;
+    assert!(check(&config).await.ok);
+    assert_eq!(db.number(SLOTS).await, 0, "a check changes nothing");
+
+    let mut server = Server::with_config(&config).await;
+    current(&server).await;
+    for (sql, place, before, after) in [
+        ("UPDATE t SET v = 1", "t/11", Some(0), Some(1)),
+        ("INSERT INTO bare VALUES (1, 1), (NULL, 1)", "bare/1", None, Some(1)),
+        ("UPDATE bare SET id = 2 WHERE id = 1", "bare/1", Some(1), None),
+        ("DROP TABLE low", "t/1", Some(1), None),
+        // Too many keys to hold.
+        ("INSERT INTO t SELECT generate_series(20, 60000), 7", "t/60000", None, Some(7)),
+    ] {
+        shows(&server, place, before).await;
+        db.run(sql).await;
+        shows(&server, place, after).await;
+    }
+    server.process.kill();
+    eventually("the slot goes with the node", async || db.number(SLOTS).await == 0).await;
+}
