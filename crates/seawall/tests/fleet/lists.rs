@@ -142,6 +142,28 @@ async fn a_tag_from_another_node_moves_rows_that_no_node_held() {
     assert_eq!(table.list_queries(), 2);
 }
 
+#[tokio::test]
+async fn a_page_read_during_a_long_invalidation_does_not_place_the_old_row() {
+    let (redis, table) = (Redis::start().await, scored(10));
+    let relay = Relay::start(redis.port).await;
+    let cache = start(node(&relay.url(), &table).await).await;
+    let list = best(&cache, &table);
+    keys(&list, "a", 0, 1).await;
+    read(&cache, 1).await;
+    table.set(1, "a:500");
+    // The feed names the first thousand keys long before the last.
+    let changed: Vec<u64> = [1].into_iter().chain([99; 3999]).collect();
+    let invalidate = async { cache.invalidate_many(&changed).await.unwrap() };
+    let keep_reading = async {
+        for group in 0.. {
+            keys(&list, &group.to_string(), 0, 1).await;
+        }
+    };
+    relay.set_delay(5);
+    tokio::select! { () = invalidate => {}, () = keep_reading => {} }
+    assert_eq!(keys(&list, "a", 0, 1).await, [1]);
+}
+
 /// Begins a write, and loses the node with the write's end unsaid.
 async fn crash(url: &str, table: &Table, key: u64, delete: bool) {
     let budget = Budget::builder("db").wait(Duration::ZERO).timeout(Duration::from_secs(1));

@@ -5,8 +5,8 @@ mod routes;
 mod steady;
 
 use mysql_async::prelude::Queryable;
-use seawall_testkit::{Mysql, Postgres, Redis};
-use serde_json::Value;
+use seawall_testkit::{Mysql, Postgres, Redis, eventually};
+use serde::Deserialize;
 
 use super::*;
 
@@ -56,10 +56,25 @@ async fn page(server: &Server, wanted: &str) -> Reply {
     send(server.request(Method::GET, &format!("/v1/lists/{wanted}"))).await
 }
 
-fn keys(page: &Reply) -> Vec<String> {
+/// A page without its numbers, which a double may not hold.
+#[derive(Deserialize)]
+struct Outline {
+    items: Vec<Keyed>,
+    next: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Keyed {
+    key: String,
+}
+
+fn outline(page: &Reply) -> Outline {
     assert_eq!(page.status, 200, "{}", page.text);
-    let items = page.json()["items"].take();
-    items.as_array().unwrap().iter().map(|item| item["key"].as_str().unwrap().into()).collect()
+    serde_json::from_str(&page.text).unwrap()
+}
+
+fn keys(page: &Reply) -> Vec<String> {
+    outline(page).items.into_iter().map(|item| item.key).collect()
 }
 
 /// Every key of a list, read by cursor.
@@ -68,7 +83,7 @@ async fn walk(server: &Server, wanted: &str, limit: usize) -> Vec<String> {
     loop {
         let page = page(server, &format!("{wanted}&limit={limit}&cursor={cursor}")).await;
         all.extend(keys(&page));
-        let Value::String(next) = page.json()["next"].take() else { return all };
+        let Some(next) = outline(&page).next else { return all };
         cursor = next;
     }
 }
@@ -79,5 +94,39 @@ async fn pages_mixed_with_inserts_and_rising_scores_cost_no_query() {
     for store in [None, Some(&redis)] {
         let cost = steady::run(&db, store, 1000).await;
         assert_eq!((cost.list_queries, cost.row_queries), (0, cost.writes), "{cost:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_followed_database_keeps_the_lists_of_every_node_right() {
+    let (db, redis) = tokio::join!(Postgres::start(), Redis::start());
+    db.run(
+        "CREATE TABLE t AS SELECT id, id % 2 AS g, id AS n FROM generate_series(1, 20) id;
+         ALTER TABLE t ADD PRIMARY KEY (id)",
+    )
+    .await;
+    let config = format!(
+        "store = {{ url = '{}', timeout = '20s' }}
+         origins.db = {{ url = '{}', follow = true, wait = '1m' }}
+         caches.t.table = 't'
+         lists.best = {{ cache = 't', score = 'n', group = 'g', keep = 3 }}",
+        redis.url(),
+        db.url()
+    );
+    let servers = [Server::with_config(&config).await, Server::with_config(&config).await];
+    for (change, wanted) in [
+        ("SELECT 1", ["20", "18"]),
+        ("UPDATE t SET n = 50 WHERE id = 2", ["2", "20"]),
+        ("UPDATE t SET g = 0 WHERE id = 19; DELETE FROM t WHERE id = 2", ["20", "19"]),
+        ("INSERT INTO t VALUES (30, 0, 30)", ["30", "20"]),
+        ("TRUNCATE t; INSERT INTO t VALUES (7, 0, 1), (8, 0, 2)", ["8", "7"]),
+    ] {
+        db.run(change).await;
+        for server in &servers {
+            eventually(change, async || {
+                keys(&page(server, "best?group=0&limit=2").await) == wanted
+            })
+            .await;
+        }
     }
 }
