@@ -23,6 +23,10 @@ use std::process::ExitCode;
 
 use tracing_subscriber::EnvFilter;
 
+/// It has no header on each block, which matters with millions of small rows.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let level = EnvFilter::try_from_env("SEAWALL_LOG").unwrap_or_else(|_| EnvFilter::new("info"));
     tracing_subscriber::fmt()

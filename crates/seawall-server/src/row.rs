@@ -1,41 +1,48 @@
 //! What the server caches: a row as JSON text, or an HTTP origin's bytes.
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub(crate) const JSON: &str = "application/json";
 
 /// The body and, unless the server made the JSON itself, its content type. This is a stored
-/// format: nodes exchange it through Redis. The body of a write also has its key as spelled.
+/// format: nodes exchange it through Redis. It is kept small, since there is one for each entry.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Row(Bytes, Option<String>, #[serde(skip)] Option<Box<str>>);
+pub(crate) struct Row(#[serde(with = "serde_bytes")] Box<[u8]>, Option<Box<Opaque>>);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+struct Opaque {
+    content_type: String,
+    #[serde(skip)]
+    spelling: Option<Box<str>>,
+}
 
 impl Row {
-    pub(crate) fn json(text: impl Into<Vec<u8>>) -> Self {
-        Self(text.into().into_boxed_slice().into(), None, None)
+    pub(crate) fn json(text: impl AsRef<[u8]>) -> Self {
+        Self(text.as_ref().into(), None)
     }
 
-    /// Copies the body, which may be a slice of a far larger read buffer.
     pub(crate) fn opaque(body: &[u8], content_type: Option<&str>) -> Self {
-        let content_type = content_type.unwrap_or("application/octet-stream");
-        Self(Bytes::copy_from_slice(body), Some(content_type.into()), None)
+        let content_type = content_type.unwrap_or("application/octet-stream").into();
+        Self(body.into(), Some(Box::new(Opaque { content_type, spelling: None })))
     }
 
     /// Notes how a writer spelled the key, so that a new row keeps its letter case and accents.
-    pub(crate) fn spelled(self, key: &str) -> Self {
-        Self(self.0, self.1, Some(key.into()))
+    pub(crate) fn spelled(mut self, key: &str) -> Self {
+        self.1.iter_mut().for_each(|opaque| opaque.spelling = Some(key.into()));
+        self
     }
 
     pub(crate) fn spelling(&self) -> Option<&str> {
-        self.2.as_deref()
+        self.1.as_ref()?.spelling.as_deref()
     }
 
-    pub(crate) fn body(&self) -> &Bytes {
+    pub(crate) fn body(&self) -> &[u8] {
         &self.0
     }
 
     pub(crate) fn content_type(&self) -> &str {
-        self.1.as_deref().unwrap_or(JSON)
+        self.1.as_ref().map_or(JSON, |opaque| &opaque.content_type)
     }
 
     /// Whether the bytes are someone else's, and so could be anything.
@@ -46,7 +53,7 @@ impl Row {
 
 impl PartialEq for Row {
     fn eq(&self, other: &Self) -> bool {
-        (&self.0, &self.1) == (&other.0, &other.1)
+        (self.body(), self.content_type()) == (other.body(), other.content_type())
     }
 }
 

@@ -81,7 +81,16 @@ impl Cluster {
 
     /// The index of the server that holds the one key that matches `pattern`, and that key.
     pub async fn find(&self, pattern: &str) -> (usize, String) {
-        for (index, server) in self.servers.iter().enumerate() {
+        self.find_on(0..self.servers.len(), pattern).await
+    }
+
+    /// As [`find`](Self::find), on these servers only.
+    pub async fn find_on(
+        &self,
+        servers: impl IntoIterator<Item = usize>,
+        pattern: &str,
+    ) -> (usize, String) {
+        for (index, server) in servers.into_iter().map(|index| (index, &self.servers[index])) {
             if let Some(key) = server.query_words::<Vec<String>>(&["KEYS", pattern]).await.pop() {
                 return (index, key);
             }

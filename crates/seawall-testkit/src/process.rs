@@ -1,8 +1,10 @@
 //! Child processes that do not outlive their test.
 
+use std::fs;
 use std::net::TcpListener;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -34,6 +36,24 @@ impl Process {
     /// Its process id.
     pub fn id(&self) -> u32 {
         self.0.id()
+    }
+
+    /// Its resident memory, in bytes.
+    pub fn memory(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).expect("it runs");
+        let size = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
+        1024 * size.and_then(|size| size.trim().parse::<u64>().ok()).expect("Linux gives the size")
+    }
+
+    /// How many files and sockets it has open.
+    pub fn handles(&self) -> u64 {
+        fs::read_dir(format!("/proc/{}/fd", self.id())).expect("it runs").count() as u64
+    }
+
+    /// The time that it has spent on a processor, in the kernel too.
+    pub fn processor_time(&self) -> Duration {
+        let clock = nix::time::clock_getcpuclockid(Pid::from_raw(self.id() as i32));
+        clock.and_then(|clock| clock.now()).expect("it runs").into()
     }
 
     /// Stops it from running, with its sockets open.

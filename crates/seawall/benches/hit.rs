@@ -1,84 +1,135 @@
-//! A library hit beside moka and quick_cache, on one Zipf trace in which every key is cached.
-#![allow(missing_docs)]
+//! A library hit beside moka and quick_cache, with every key cached. The caches take short turns,
+//! so that whatever else the machine does falls on all, and each figure is a median of the turns.
+//!
+//! An argument sets the number of keys, which is 100,000 otherwise.
+#![allow(clippy::unwrap_used)]
 
 use std::convert::Infallible;
 use std::hint::black_box;
-use std::sync::Arc;
+use std::sync::{Arc, Barrier};
 use std::time::{Duration, Instant};
 
-use criterion::{Criterion, criterion_group, criterion_main};
-use tokio::runtime::Runtime;
+use futures_util::FutureExt;
+use seawall::{Cache, Limits};
 
-const KEYS: u64 = 100_000;
+const TURNS: usize = 31;
+const READS: usize = 200_000;
 const TTL: Duration = Duration::from_secs(3600);
 
 fn row(key: u64) -> String {
     format!("{key:0200}")
 }
 
-/// A million draws in which the key of rank `r` has weight `1/r`.
-fn zipf_trace() -> Vec<u64> {
-    let mut total = 0.0;
-    let mut weigh = |rank| {
-        total += 1.0 / rank as f64;
-        total
+/// Draws in which the key of rank `r` has a weight of about `1/r`.
+fn zipf(keys: u64) -> Vec<u64> {
+    (0..READS).map(|_| (keys as f64 + 1.0).powf(fastrand::f64()) as u64 - 1).collect()
+}
+
+fn quantile(mut figures: Vec<f64>, share: f64) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    figures[(figures.len() as f64 * share) as usize]
+}
+
+/// Reads one trace on each of as many threads. Gives the nanoseconds a read in the slowest, and the
+/// 99th percentile of further reads that are timed one by one, the clock's own cost included.
+fn turn<T>(traces: &[Vec<u64>], get: &(impl AsyncFn(u64) -> T + Sync)) -> [f64; 2] {
+    let start = Barrier::new(traces.len());
+    let read = |key: &u64| drop(black_box(wait(get(*key))));
+    let run = |trace: &Vec<u64>| {
+        let (warm_up, rest) = trace.split_at(READS / 4);
+        let (together, singly) = rest.split_at(READS * 7 / 10);
+        warm_up.iter().for_each(read);
+        start.wait();
+        let started = Instant::now();
+        together.iter().for_each(read);
+        let mean = started.elapsed().as_nanos() as f64 / together.len() as f64;
+        let time = |key| {
+            let started = Instant::now();
+            read(key);
+            started.elapsed().as_nanos() as f64
+        };
+        [mean, quantile(singly.iter().map(time).collect(), 0.99)]
     };
-    let cumulative: Vec<f64> = (1..=KEYS).map(&mut weigh).collect();
-    let mut random = fastrand::Rng::with_seed(1);
-    let draws = (0..1 << 20).map(|_| random.f64() * total);
-    draws.map(|draw| cumulative.partition_point(|sum| *sum < draw) as u64).collect()
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = traces.iter().map(|trace| scope.spawn(|| run(trace))).collect();
+        let ends = threads.into_iter().map(|thread| thread.join().unwrap());
+        ends.max_by(|a, b| a[0].total_cmp(&b[0])).unwrap()
+    })
 }
 
-fn measure<T>(c: &mut Criterion, runtime: &Runtime, name: &str, get: impl AsyncFn(u64) -> T) {
-    let trace = zipf_trace();
-    runtime.block_on(async {
-        for key in 0..KEYS {
-            get(key).await;
+/// A hit is ready at once, unless moka has its housekeeping to wait for.
+#[inline(always)]
+fn wait<T>(future: impl Future<Output = T>) -> T {
+    let mut future = std::pin::pin!(future);
+    loop {
+        if let Some(output) = future.as_mut().now_or_never() {
+            return output;
         }
-    });
-    c.bench_function(&format!("hit/{name}"), |bencher| {
-        let mut keys = trace.iter().copied().cycle();
-        bencher.iter_custom(|reads| {
-            runtime.block_on(async {
-                let started = Instant::now();
-                for key in keys.by_ref().take(reads as usize) {
-                    black_box(get(key).await);
-                }
-                started.elapsed()
-            })
-        });
-    });
+    }
 }
 
-fn hit(c: &mut Criterion) {
-    let runtime = Runtime::new().expect("a runtime");
-
+#[tokio::main]
+async fn main() {
+    let keys = std::env::args().find_map(|arg| arg.parse().ok()).unwrap_or(100_000);
     let origin = |key: u64| async move { Ok::<_, Infallible>(Some(row(key))) };
-    let seawall = runtime.block_on(seawall::Cache::builder("rows", origin).ttl(TTL).build());
-    let seawall = seawall.expect("the settings are valid");
-    measure(c, &runtime, "seawall", async |key| seawall.get(&key).await);
-    assert_eq!(seawall.stats().queries, KEYS, "every measured read was a hit");
-
+    let builder = || Cache::builder("rows", origin).ttl(TTL).local_memory(keys * 1000);
+    let plain = builder().build().await.unwrap();
     let most = 100_000_000;
-    let limits = seawall::Limits::builder().client(most).client_misses(most).node(most).build();
-    let limited = seawall::Cache::builder("rows", origin).ttl(TTL).rate(most);
-    let limited = runtime.block_on(limited.limits(limits.expect("the limits are valid")).build());
-    let limited = limited.expect("the settings are valid");
-    measure(c, &runtime, "seawall with every limit", async |key| limited.client(7).get(&key).await);
-    assert_eq!(limited.stats().refused, 0);
+    let limits = Limits::builder().client(most).client_misses(most).node(most).build().unwrap();
+    let limited = builder().rate(most).limits(limits).build().await.unwrap();
+    let moka = moka::future::Cache::builder().max_capacity(2 * keys).time_to_live(TTL).build();
+    let quick = quick_cache::sync::Cache::new(2 * keys as usize);
 
-    let moka = moka::future::Cache::builder().max_capacity(2 * KEYS).time_to_live(TTL).build();
-    measure(c, &runtime, "moka get_with", async |key| {
-        moka.get_with(key, async move { Arc::new(row(key)) }).await
-    });
+    let ours = async |key| plain.get(&key).await;
+    let ours_limited = async |key| limited.client(7).get(&key).await;
+    let moka = async |key| moka.get_with(key, async move { Arc::new(row(key)) }).await;
+    let quick = async |key| {
+        let load = async move { Ok::<_, Infallible>(Arc::new(row(key))) };
+        quick.get_or_insert_async(&key, load).await
+    };
+    // One cache after another, or the rows of all would lie side by side in memory.
+    for cache in [&plain, &limited] {
+        let cache = cache.clone();
+        let fill = async move {
+            for key in 0..keys {
+                cache.get(&key).await.unwrap();
+            }
+        };
+        tokio::spawn(fill).await.unwrap();
+    }
+    (0..keys).for_each(|key| drop(wait(moka(key))));
+    (0..keys).for_each(|key| drop(wait(quick(key))));
 
-    let quick = quick_cache::sync::Cache::new(2 * KEYS as usize);
-    measure(c, &runtime, "quick_cache get_or_insert_async", async |key| {
-        quick
-            .get_or_insert_async(&key, async move { Ok::<_, Infallible>(Arc::new(row(key))) })
-            .await
-    });
+    println!(
+        "| Hit in ns (99th percentile) | Seawall | moka | quick_cache | Seawall with every limit |"
+    );
+    println!("|---|--:|--:|--:|--:|");
+    for (work, keys, threads) in [
+        (format!("Zipf over {keys} keys, one thread"), keys, 1),
+        (format!("Zipf over {keys} keys, two threads"), keys, 2),
+        ("One key, two threads".into(), 1, 2),
+    ] {
+        let round = |_| {
+            let traces: Vec<_> = (0..threads).map(|_| zipf(keys)).collect();
+            let traces = &traces;
+            [
+                turn(traces, &ours),
+                turn(traces, &moka),
+                turn(traces, &quick),
+                turn(traces, &ours_limited),
+            ]
+        };
+        let rounds: Vec<_> = (0..TURNS).map(round).collect();
+        let median = |cache: usize, figure: usize| {
+            quantile(rounds.iter().map(|round| round[cache][figure]).collect(), 0.5)
+        };
+        let cell = |cache| {
+            let (mean, tail) = (median(cache, 0), median(cache, 1));
+            let ratio = format!(", {:.2}×", mean / median(0, 0));
+            format!("{mean:.0} ({tail:.0}){}", if cache == 0 { "" } else { &ratio })
+        };
+        println!("| {work} | {} |", [0, 1, 2, 3].map(cell).join(" | "));
+    }
+    let stats = [plain.stats(), limited.stats()];
+    assert!(stats.iter().all(|it| it.queries == keys && it.refused == 0), "every read was a hit");
 }
-
-criterion_group!(benches, hit);
-criterion_main!(benches);

@@ -20,7 +20,7 @@ use crate::tokens::{Role, Tokens};
 
 impl Tokens {
     /// Whether the request may do everything, or only read.
-    fn is_admin(&self, headers: &HeaderMap) -> Result<bool, Problem> {
+    pub(super) fn is_admin(&self, headers: &HeaderMap) -> Result<bool, Problem> {
         if !self.any() {
             let detail =
                 "with no token set, only programs on this machine are served, as localhost";

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::http::HeaderValue;
+use futures_util::future::{Either, ready};
 use hyper::Request;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -14,7 +15,8 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio_io_timeout::TimeoutStream;
 
-use super::{App, router};
+use super::{App, keys, router};
+use crate::client::Who;
 use crate::listen::{Face, Stream};
 
 /// The most bytes in a request's line and headers.
@@ -48,12 +50,15 @@ impl Face for Http {
 
     async fn converse(&self, stream: Stream, peer: SocketAddr) {
         let service = service_fn(|mut request: Request<Incoming>| {
-            if let Some(proxies) = &self.app.node.proxies {
+            let who = self.app.node.proxies.as_ref().map_or(Who::ANYONE, |proxies| {
                 let lines = request.headers().get_all("x-forwarded-for").iter();
-                let who = proxies.client(peer.ip(), lines.map(HeaderValue::as_bytes));
-                request.extensions_mut().insert(who);
+                proxies.client(peer.ip(), lines.map(HeaderValue::as_bytes))
+            });
+            if let Some(response) = keys::hit(&self.app, who, &request) {
+                return Either::Left(ready(Ok(response)));
             }
-            self.service.call(request)
+            request.extensions_mut().insert(who);
+            Either::Right(Box::pin(self.service.call(request)))
         });
         let mut stream = TimeoutStream::new(stream);
         stream.set_write_timeout(Some(self.app.client_timeout));

@@ -7,14 +7,28 @@ use axum::extract::{Request, State};
 use axum::http::header::{
     ALLOW, CACHE_STATUS, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS,
 };
-use axum::http::{HeaderValue, StatusCode, Uri};
+use axum::http::{HeaderValue, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
-use seawall::{ErrorKind, Lookup, Source};
+use bytes::Bytes;
+use seawall::{Error, ErrorKind, Lookup, Source};
 
 use super::access::{MayRead, MayWrite};
 use super::problem::Problem;
 use super::{App, request};
+use crate::client::Who;
 use crate::row::Row;
+
+/// Answers a read of a value in local memory, which is most requests, without the router's work.
+/// Anything else, errors included, is left to the routes.
+pub(super) fn hit<B>(app: &App, who: Who, request: &Request<B>) -> Option<Response> {
+    let uri = request.uri();
+    let (name, rest) = uri.path().strip_prefix("/v1/caches/")?.split_once('/')?;
+    let served = app.node.caches.get(name).filter(|_| rest.starts_with("keys/"))?;
+    if request.method() != Method::GET || app.tokens.is_admin(request.headers()).is_err() {
+        return None;
+    }
+    Some(answer(served.cache.client(who).lookup_local(&*request::key(uri, served).ok()?)?))
+}
 
 pub(super) async fn read(
     MayRead(who): MayRead,
@@ -23,18 +37,20 @@ pub(super) async fn read(
 ) -> Result<Response, Problem> {
     let served = app.cache(&uri)?;
     let cache = served.cache.client(who);
-    let (mut response, status) = match cache.lookup(&*request::key(&uri, served)?).await {
-        Ok(found) => (found.value().map_or_else(absent, |row| value(row)), cache_status(&found)),
-        Err(error) => {
-            let forwarded = matches!(error.kind(), ErrorKind::Origin | ErrorKind::Timeout);
-            let status = if forwarded { "seawall; fwd=miss; detail=origin" } else { "seawall" };
-            (Problem::from(error).into_response(), status.into())
-        }
-    };
+    Ok(cache.lookup(&*request::key(&uri, served)?).await.map_or_else(failure, answer))
+}
+
+fn answer(found: Lookup<Row>) -> Response {
+    let status = HeaderValue::try_from(cache_status(&found));
+    let mut response = found.into_value().map_or_else(absent, value);
+    response.headers_mut().extend(status.map(|status| (CACHE_STATUS, status)));
     response
-        .headers_mut()
-        .extend(HeaderValue::try_from(status).map(|status| (CACHE_STATUS, status)));
-    Ok(response)
+}
+
+fn failure(error: Error) -> Response {
+    let forwarded = matches!(error.kind(), ErrorKind::Origin | ErrorKind::Timeout);
+    let status = if forwarded { "seawall; fwd=miss; detail=origin" } else { "seawall" };
+    ([(CACHE_STATUS, status)], Problem::from(error)).into_response()
 }
 
 pub(super) async fn put(
@@ -51,7 +67,7 @@ pub(super) async fn put(
     let content_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
     let row = Row::opaque(&app.body(body, served.max_value).await?, content_type);
     let row = row.spelled(&request::spelling(&head.uri)?);
-    Ok(value(&*served.cache.put(&key, row).await?))
+    Ok(value(served.cache.put(&key, row).await?))
 }
 
 pub(super) async fn delete(
@@ -67,8 +83,17 @@ pub(super) async fn delete(
     Ok(StatusCode::NO_CONTENT.into_response())
 }
 
-fn value(row: &Row) -> Response {
-    let mut response = Response::new(Body::from(row.body().clone()));
+/// Lends a row's bytes to a reply.
+struct Lent(Arc<Row>);
+
+impl AsRef<[u8]> for Lent {
+    fn as_ref(&self) -> &[u8] {
+        self.0.body()
+    }
+}
+
+fn value(row: Arc<Row>) -> Response {
+    let mut response = Response::new(Body::from(Bytes::from_owner(Lent(row.clone()))));
     let headers = response.headers_mut();
     if row.is_opaque() {
         headers.extend(HeaderValue::from_str(row.content_type()).map(|kind| (CONTENT_TYPE, kind)));

@@ -85,7 +85,7 @@ impl Service {
             request = request.header(CONTENT_TYPE, body.content_type());
         }
         let mut request =
-            request.body(Full::new(body.map(Row::body).cloned().unwrap_or_default()))?;
+            request.body(Full::new(body.map_or(Vec::new(), |row| row.body().into()).into()))?;
         request.headers_mut().extend(self.headers.clone());
         self.client.request(request).await.map_err(|error| {
             let cause = std::error::Error::source(&error).map_or(error.to_string(), with_causes);

@@ -25,7 +25,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
         let (now, trusted_until) = (self.clock.ceiling(), self.contact.trusted_until());
-        let entry = self.local.get(key)?;
+        let entry = self.local.hit(key)?;
         if now >= self.life_within(trusted_until, &entry).fresh_until
             || self.must_be_current(entry.is_absence())
         {

@@ -17,8 +17,10 @@ pub(super) async fn run<K: Key, V: Value>(engine: Arc<Engine<K, V>>, same: fn(&V
     let pause = Duration::from_secs_f64(engine.settings.audit_rate.recip().min(1e6));
     let (mut audits, mut reported, mut quiet_until) = (JoinSet::new(), 0, Instant::now());
     loop {
+        // At a random time in each pause, or reads that repeat could always offer the same key.
+        let (started, delay) = (Instant::now(), pause.mul_f64(fastrand::f64()));
+        sleep_until(started + delay).await;
         let key = engine.sampler.next().await;
-        let started = Instant::now();
         while audits.try_join_next().is_some() {}
         if audits.len() < MAX_AUDITS {
             // An audit that is refused or fails proves nothing, and the next one is soon due.

@@ -138,12 +138,15 @@ async fn extreme_ttls_work_or_are_refused_by_name() {
 async fn a_hit_allocates_nothing_and_expires_on_the_real_clock() {
     let echo = |key: String| async move { Ok::<_, OriginError>(Some(key)) };
     let brief = |key: &String, _: &String| (key == "brief").then_some(Duration::from_millis(20));
-    let cache = Cache::builder("text", echo).ttl_with(brief).build().await.unwrap();
+    let cache = Cache::builder("text", echo).ttl_with(brief);
+    let cache =
+        cache.hot_keys(seawall::HotKeyOptions::default().detect(false)).build().await.unwrap();
     cache.get("lasting").await.unwrap();
+    let hit = || assert!(cache.get("lasting").now_or_never().unwrap().unwrap().is_some());
+    // A thread's first hits make its own copy.
+    (0..100).for_each(|_| hit());
+    let allocations = allocation_counter::measure(|| (0..1000).for_each(|_| hit()));
     cache.get("brief").await.unwrap();
-    let allocations = allocation_counter::measure(|| {
-        assert!(cache.get("lasting").now_or_never().unwrap().unwrap().is_some());
-    });
     assert_eq!(allocations.count_total, 0);
     pause(30).await;
     assert!(cache.lookup("brief").await.unwrap().is_stale());

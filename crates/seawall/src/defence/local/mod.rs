@@ -5,6 +5,8 @@
 //!
 //! Hot keys are pinned against scans, as long as they take no more than a quarter of a share.
 
+mod front;
+
 use std::borrow::Borrow;
 use std::hash::Hash;
 use std::marker::PhantomData;
@@ -14,6 +16,7 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use quick_cache::sync::Cache;
 use quick_cache::{DefaultHashBuilder, Lifecycle, OptionsBuilder, Weighter};
 
+use self::front::Front;
 use crate::entry::Entry;
 use crate::{Key, MAX_KEY_BYTES};
 
@@ -29,16 +32,22 @@ type Tier<K, V> = Cache<K, Entry<V>, Weigher<V>, DefaultHashBuilder, Pins<K>>;
 pub(crate) type HotAmong<K> = Arc<dyn Fn(&K) -> Option<usize> + Send + Sync>;
 
 pub(crate) struct Local<K, V> {
+    front: Front,
     values: Tier<K, V>,
     absences: Tier<K, V>,
     era: AtomicU32,
 }
 
-impl<K: Key, V> Local<K, V> {
+impl<K: Key, V: Send + Sync + 'static> Local<K, V> {
     pub(crate) fn new(memory: u64, max_value: u64, hot_among: HotAmong<K>) -> Self {
         let for_absences = memory / 8;
         let values = tier(memory - for_absences, max_value, hot_among.clone());
-        Self { values, absences: tier(for_absences, 0, hot_among), era: AtomicU32::new(0) }
+        Self {
+            front: Front::new(),
+            values,
+            absences: tier(for_absences, 0, hot_among),
+            era: AtomicU32::new(0),
+        }
     }
 
     #[inline]
@@ -51,6 +60,18 @@ impl<K: Key, V> Local<K, V> {
         (entry.era == self.era.load(SeqCst)).then_some(entry)
     }
 
+    /// As [`get`](Self::get), with no lock for a key that this thread reads often.
+    #[inline]
+    pub(crate) fn hit<Q>(&self, key: &Q) -> Option<Entry<V>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        let entry =
+            self.front.get(key, || self.values.get(key).or_else(|| self.absences.get(key)))?;
+        (entry.era == self.era.load(SeqCst)).then_some(entry)
+    }
+
     pub(crate) fn keep(&self, key: &K, entry: Entry<V>) {
         let (into, other) = match entry.value {
             Some(_) => (&self.values, &self.absences),
@@ -58,11 +79,13 @@ impl<K: Key, V> Local<K, V> {
         };
         other.remove(key);
         into.insert(key.clone(), Entry { era: self.era.load(SeqCst), ..entry });
+        self.front.void(key);
     }
 
     pub(crate) fn remove(&self, key: &K) {
         self.values.remove(key);
         self.absences.remove(key);
+        self.front.void(key);
     }
 
     /// Takes constant time. True if the old entries' memory is left for a [`sweep`](Self::sweep).

@@ -1,0 +1,96 @@
+//! The faults, one at a time.
+
+use std::process::Command;
+
+use seawall_testkit::{Cluster, eventually, pause};
+
+use super::Fleet;
+use super::support::run;
+
+/// Makes a fault and waits until it is mended. Gives its name.
+pub(crate) async fn strike(fleet: &Fleet, cluster: &mut Cluster) -> &'static str {
+    let mut primaries = Vec::new();
+    for (index, server) in cluster.servers.iter().enumerate() {
+        if server.says("INFO replication", "role:master").await {
+            primaries.push(index);
+        }
+    }
+    fastrand::shuffle(&mut primaries);
+    let (one, other, span) = (primaries[0], primaries[1], fastrand::u64(300..6000));
+    let fault = match fastrand::u8(..8) {
+        0 => {
+            // The first node is spared, so that its memory can be watched from start to end.
+            let index = fastrand::usize(1..3);
+            fleet.nodes.borrow_mut()[index].process.kill();
+            pause(span).await;
+            let node = fleet.start_node().await;
+            fleet.nodes.borrow_mut()[index] = node;
+            "a node is killed"
+        }
+        1 => {
+            let index = fastrand::usize(..3);
+            fleet.nodes.borrow()[index].process.freeze();
+            pause(span).await;
+            fleet.nodes.borrow()[index].process.thaw();
+            "a node is frozen"
+        }
+        2 => {
+            cluster.servers[one].kill();
+            pause(span).await;
+            cluster.servers[one].restart().await;
+            "a primary is killed"
+        }
+        3 => {
+            cluster.servers[one].freeze();
+            pause(span).await;
+            cluster.servers[one].thaw();
+            "a primary is frozen"
+        }
+        4 => {
+            cluster.servers[one].run("FLUSHALL").await;
+            cluster.servers[other].run("SCRIPT FLUSH").await;
+            "a primary is flushed"
+        }
+        5 => {
+            let replica = (0..6).filter(|index| !primaries.contains(index)).collect::<Vec<_>>();
+            cluster.servers[fastrand::choice(replica).unwrap()].run("CLUSTER FAILOVER").await;
+            "a replica takes over"
+        }
+        6 => {
+            let id =
+                async |index: usize| cluster.servers[index].query::<String>("CLUSTER MYID").await;
+            let mut reshard = Command::new("redis-cli");
+            reshard.args([
+                "--cluster",
+                "reshard",
+                &cluster.servers[one].address(),
+                "--cluster-yes",
+            ]);
+            reshard.args(["--cluster-from", &id(one).await, "--cluster-to", &id(other).await]);
+            reshard.args(["--cluster-slots", "200"]);
+            let ran = run(reshard).await;
+            assert!(ran.ok, "{}{}", ran.out, ran.err);
+            "200 slots move"
+        }
+        _ => {
+            let (holder, feed) = cluster.find_on(primaries, "*:feed").await;
+            let (slot, to) = (cluster.slot(&feed).await, if holder == one { other } else { one });
+            cluster.start_move(slot, holder, to).await;
+            pause(span / 10).await;
+            cluster.finish_move(slot, holder, to).await;
+            "a feed's slot moves"
+        }
+    };
+    pause(4000).await;
+    for server in &cluster.servers {
+        eventually("the Cluster is whole", async || {
+            let members: String = server.query("CLUSTER NODES").await;
+            members.matches("slave").count() == 3
+                && !members.contains("fail")
+                && server.says("CLUSTER INFO", "cluster_state:ok").await
+                && !server.says("INFO replication", "master_link_status:down").await
+        })
+        .await;
+    }
+    fault
+}

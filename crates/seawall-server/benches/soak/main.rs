@@ -1,0 +1,138 @@
+//! Three nodes, a Cluster with replicas and PostgreSQL, under mixed traffic and one fault after
+//! another. It fails on a broken promise, or if a node's memory or file handles grow.
+//!
+//! An argument sets the seconds to run, which are 900 otherwise.
+#![allow(clippy::unwrap_used)]
+
+mod chaos;
+mod history;
+#[path = "../../tests/support/mod.rs"]
+mod support;
+mod traffic;
+
+use std::cell::{Cell, RefCell};
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use seawall_testkit::{Cluster, Postgres, Redis, eventually, pause};
+use support::Server;
+use traffic::{CACHES, KEYS, Traffic};
+
+const CONCURRENCY: i64 = 12;
+const READERS: usize = 32;
+const WRITERS: usize = 8;
+
+struct Fleet {
+    config: String,
+    nodes: RefCell<Vec<Server>>,
+}
+
+impl Fleet {
+    async fn start(db: &Postgres, cluster: &Cluster) -> Self {
+        let mut config = format!(
+            "store = {{ url = '{}', nodes = 3 }}
+             origins.db = {{ url = '{}?application_name=node', concurrency = {CONCURRENCY} }}\n",
+            cluster.url(),
+            db.url()
+        );
+        let own = ["", "local_memory = 0\nhot_keys.threshold = 10", "consistency = 'strict'"];
+        for ((name, _), own) in CACHES.iter().zip(own) {
+            db.run(&format!(
+                "CREATE TABLE {name} (id int PRIMARY KEY, version int8);
+                 INSERT INTO {name} SELECT generate_series(0, {KEYS} - 1, 2), 0"
+            ))
+            .await;
+            config += &format!(
+                "[caches.{name}]\ntable = '{name}'\nwritable = true\nttl = '30s'\n\
+                 filter.trust = true\n{own}\n"
+            );
+        }
+        let fleet = Self { config, nodes: RefCell::default() };
+        let nodes = join_all((0..3).map(|_| fleet.start_node())).await;
+        Self { nodes: nodes.into(), ..fleet }
+    }
+
+    async fn start_node(&self) -> Server {
+        Server::with_config(&self.config).await
+    }
+
+    fn any_node(&self) -> String {
+        self.nodes.borrow()[fastrand::usize(..3)].url.clone()
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let length = std::env::args().find_map(|arg| arg.parse().ok()).unwrap_or(900);
+    let (db, mut cluster) =
+        (Postgres::start().await, Cluster::start_with(3, true, Redis::options()).await);
+    let fleet = Fleet::start(&db, &cluster).await;
+    let (traffic, sql, started) = (Traffic::new(&fleet), db.connect().await, Instant::now());
+    let (going, busiest) = (Cell::new(true), Cell::new(0));
+    let readers = (0..READERS).map(async |_| {
+        while going.get() {
+            tokio::join!(traffic.read(), pause(20));
+        }
+    });
+    let writers = (0..WRITERS).map(async |writer| {
+        while going.get() {
+            tokio::join!(traffic.write(writer, WRITERS, &sql), pause(50));
+        }
+    });
+    let watch = async {
+        let running = "SELECT count(*) FROM pg_stat_activity
+                       WHERE application_name = 'node' AND state <> 'idle'";
+        while going.get() {
+            busiest.set(busiest.get().max(sql.query_one(running, &[]).await.unwrap().get(0)));
+            pause(20).await;
+        }
+    };
+    let faults = async {
+        let mut samples = Vec::new();
+        while started.elapsed() < Duration::from_secs(length) {
+            let fault = chaos::strike(&fleet, &mut cluster).await;
+            let first = &fleet.nodes.borrow()[0].process;
+            let (memory, handles) = (first.memory(), first.handles());
+            println!("{:4.0?} {fault}; {} MiB, {handles} handles", started.elapsed(), memory >> 20);
+            traffic.count(fault);
+            samples.push([memory, handles]);
+        }
+        going.set(false);
+        samples
+    };
+    let (.., samples) = tokio::join!(join_all(readers), join_all(writers), watch, faults);
+
+    recovered(&fleet, &traffic, &sql).await;
+    let counts = traffic.counts.borrow();
+    counts.iter().for_each(|(what, count)| println!("{count:>9} {what}"));
+    println!("the slowest answer took {:.1?}", traffic.slowest.borrow());
+    println!("at most {} queries at once, of {CONCURRENCY}", busiest.get());
+    assert!(!counts.contains_key("BROKEN promises") && busiest.get() <= CONCURRENCY);
+    for (column, what) in ["bytes", "handles"].iter().enumerate() {
+        let peak = |third: &[[u64; 2]]| third.iter().map(|it| it[column]).max().unwrap();
+        let peaks: Vec<_> = samples.chunks(samples.len().div_ceil(3)).map(peak).collect();
+        println!("the first node's peak {what} in each third: {peaks:?}");
+        assert!(peaks[peaks.len() - 1] <= peaks[0] * 5 / 4, "they grew");
+    }
+}
+
+/// Unaided, every gate rejects again and every node serves every row as SQL has it.
+async fn recovered(fleet: &Fleet, traffic: &Traffic<'_>, sql: &tokio_postgres::Client) {
+    for node in &fleet.nodes.take() {
+        eventually("nothing is degraded", async || {
+            let status = node.status().await;
+            status["degraded"].as_array().unwrap().is_empty()
+                && CACHES.iter().all(|it| status["caches"][it.0]["filter"]["rejecting"] == true)
+        })
+        .await;
+        pause(1000).await;
+        for (cache, (name, _)) in CACHES.iter().enumerate() {
+            let mut rows = vec![None; KEYS];
+            for row in sql.query(&format!("SELECT id, version FROM {name}"), &[]).await.unwrap() {
+                rows[row.get::<_, i32>(0) as usize] = Some(row.get::<_, i64>(1) as u64);
+            }
+            let served = traffic.check(cache, &node.url, &Vec::from_iter(0..KEYS)).await;
+            assert!(served == Some(rows), "{name} differs from its table");
+        }
+    }
+}
