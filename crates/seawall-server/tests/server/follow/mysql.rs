@@ -37,6 +37,29 @@ async fn a_fleet_follows() {
         db.run(reset).await;
     };
     lost_position(&db, &mut pair, lose).await;
+    drop(pair);
+    start_during_a_late_commit(&db).await;
+}
+
+/// The commit lies before the binlog's end, where a node with no position would start to read.
+async fn start_during_a_late_commit(db: &Mysql) {
+    let switch = "SET GLOBAL rpl_semi_sync_master_enabled =";
+    db.run(&format!("{switch} OFF; SET GLOBAL rpl_semi_sync_master_timeout = 60000; {switch} ON"))
+        .await;
+    let start = async {
+        let waiting = "SELECT count(*) FROM information_schema.processlist WHERE state LIKE '%semi-sync ACK%'";
+        eventually("the commit waits", async || db.number(waiting).await == 1).await;
+        let server =
+            Server::start(seawall(&["serve", "--db", &db.url(), "--table", "items", "--follow"]))
+                .await;
+        eventually("it follows", async || server.log().contains("this node follows")).await;
+        pause(300).await;
+        shows(&server, "items/1", Some(21)).await;
+        db.run(&format!("{switch} OFF")).await;
+        server
+    };
+    let (server, ()) = tokio::join!(start, db.run("UPDATE items SET v = 22 WHERE id = 1"));
+    shows(&server, "items/1", Some(22)).await;
 }
 
 #[tokio::test]

@@ -47,6 +47,7 @@ struct Stream<'a> {
     /// A statement has named a watched table since `layouts` were found.
     outdated: bool,
     in_transaction: bool,
+    /// In MySQL, the transactions that must be visible for all that was read to be.
     gtid: Option<String>,
     /// The end of the last commit that was read, until it is known to be visible.
     unseen: Option<u64>,
@@ -78,7 +79,9 @@ impl Source for (Binlog, Vec<Watch>) {
             }
         };
         let layouts = binlog.layouts(watches).await?;
-        let (outdated, in_transaction, gtid, unseen) = Default::default();
+        // MySQL's binlog may end after a commit that is not yet visible, and that is never read.
+        let gtid = if binlog.gtids { Some(binlog.committing().await?) } else { None };
+        let (outdated, in_transaction, unseen) = (false, false, binlog.gtids.then_some(0));
         Ok((
             Stream { binlog, watches, events, at, layouts, outdated, in_transaction, gtid, unseen },
             start,
@@ -108,6 +111,11 @@ impl Binlog {
     async fn end(&self) -> Result<(String, u64)> {
         let status = self.status().await?;
         Ok((text(&status, 0).into(), text(&status, 1).parse()?))
+    }
+
+    /// The transactions that MySQL has numbered, and its queries do not see yet.
+    async fn committing(&self) -> Result<String> {
+        self.value("SELECT REGEXP_REPLACE(@@global.gtid_owned, '#[0-9]+', '')", 0).await
     }
 
     /// The end of the last transaction that MariaDB's queries see.
