@@ -1,5 +1,7 @@
 //! The Bloom filter behind Seawall's gate: its arithmetic and its bits, with no I/O.
 //!
+//! It is a part of `seawall`, and its API may change in any release.
+//!
 //! A key sets half of its probes in each of two blocks of 512 cells. That takes a few percent more
 //! memory than the classic filter, and nearly every absent key is turned away by one cache line.
 //! Both blocks lie in one **split** of under 1 MiB, the unit in which a filter is stored. A full

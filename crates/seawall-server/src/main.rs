@@ -5,10 +5,15 @@ mod cli;
 mod client;
 mod collation;
 mod config;
+mod dashboard;
+mod drill;
 mod health;
 mod http;
 mod key;
+mod latency;
 mod listen;
+mod log;
+mod metrics;
 mod node;
 mod origin;
 mod resp;
@@ -18,28 +23,19 @@ mod tags;
 mod tls;
 mod tokens;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
-
-use tracing_subscriber::EnvFilter;
 
 /// It has no header on each block, which matters with millions of small rows.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let level = EnvFilter::try_from_env("SEAWALL_LOG").unwrap_or_else(|_| EnvFilter::new("info"));
-    tracing_subscriber::fmt()
-        .with_env_filter(level)
-        .with_target(false)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_writer(std::io::stderr)
-        .init();
-    match cli::run() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
+    let format = log::start();
+    let json = matches!(format, Ok(log::Format::Json));
+    let Err(error) = format.and_then(|_| cli::run()) else { return ExitCode::SUCCESS };
+    match json {
+        true => tracing::error!("{error:#}"),
+        false => eprintln!("error: {error:#}"),
     }
+    ExitCode::FAILURE
 }

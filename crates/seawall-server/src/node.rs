@@ -14,6 +14,7 @@ use crate::config::{
     CacheConfig, Config, Consistency, FilterConfig, LimitsConfig, OriginConfig, StoreConfig,
 };
 use crate::key::KeySpec;
+use crate::latency::Latency;
 use crate::origin::follow::{Followers, Following};
 use crate::origin::{Connection, Rows};
 use crate::row::Row;
@@ -25,6 +26,8 @@ const ROW_FORMAT: u32 = 1;
 /// A cache, with what the listeners must know of it.
 pub(crate) struct Served {
     pub(crate) cache: Cache<String, Row>,
+    pub(crate) origin: String,
+    pub(crate) latency: Latency,
     pub(crate) key: KeySpec,
     pub(crate) writable: bool,
     /// The columns that rows are tagged by.
@@ -228,6 +231,8 @@ async fn serve(
     let summary = format!("{source}, key type {key} ({}), {access}; {gate}", key.rules());
     Ok(Some(Served {
         cache,
+        origin: wanted.into(),
+        latency: Latency::default(),
         key,
         writable: config.writable,
         tags: config.tags.clone(),

@@ -5,10 +5,19 @@ use std::net::SocketAddr;
 use anyhow::Result;
 
 use super::listeners::Addresses;
-use super::serve;
+use super::{serve, shoppers};
 use crate::config::ListConfig;
 
-pub(super) fn run(addresses: Addresses) -> Result<()> {
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Also send shoppers, floods of absent keys and sales, to watch on the dashboard
+    #[arg(long)]
+    traffic: bool,
+    #[command(flatten)]
+    addresses: Addresses,
+}
+
+pub(super) fn run(Args { traffic, addresses }: Args) -> Result<()> {
     let folder = tempfile::Builder::new().prefix("seawall-demo-").tempdir()?;
     let shop = folder.path().join("shop.sqlite");
     rusqlite::Connection::open(&shop)?.execute_batch(include_str!("demo.sql"))?;
@@ -16,7 +25,10 @@ pub(super) fn run(addresses: Addresses) -> Result<()> {
     let mut config = serve::of_tables(format!("sqlite:{}", shop.display()), &tables, true, true);
     let best_sellers = "cache = 'products'\nscore = 'sales'\ngroup = 'category_id'";
     config.lists.insert("best_sellers".into(), toml::from_str::<ListConfig>(best_sellers)?);
-    serve::run(addresses.apply(config), |address, resp| {
+    serve::run(addresses.apply(config), |app, address, resp| {
+        if traffic {
+            tokio::spawn(shoppers::shop(app.clone()));
+        }
         let redis = redis_commands(resp);
         let products = format!("http://{address}/v1/caches/products");
         println!(
@@ -40,8 +52,8 @@ A shop of 10,000 products is being served. In another terminal, try these, and w
     curl -X PUT {products}/keys/42 -d '{{"category_id": 3, "sales": 500000}}'
     curl 'http://{address}/v1/lists/best_sellers?group=3&limit=3'
 
-  See how many reads became queries:
-    curl http://{address}/v1/status
+  See how many reads became queries, in a browser. Start the demo with --traffic to see it busy:
+    http://{address}/
 
 {redis}
 

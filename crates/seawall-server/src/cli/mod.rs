@@ -7,6 +7,7 @@ mod listeners;
 mod plan;
 mod replay;
 mod serve;
+mod shoppers;
 mod unfollow;
 
 use std::num::NonZeroU8;
@@ -27,7 +28,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Serve a generated shop, with commands to try
-    Demo(listeners::Addresses),
+    Demo(demo::Args),
     /// Serve tables of a database, or the caches of a config file
     Serve(serve::Args),
     /// Print a commented config for a database
@@ -44,6 +45,8 @@ enum Command {
     },
     /// Print the size of a filter, beside the classic formula
     Plan(plan::Args),
+    /// Bring about each failure, with its defence off and then on
+    Drill(crate::drill::Args),
     /// Remove the replication slot and the publication that following left in PostgreSQL
     Unfollow(unfollow::Args),
     /// Send a file of keys to a server, and report hits and latency
@@ -52,11 +55,12 @@ enum Command {
 
 pub(crate) fn run() -> Result<()> {
     match Cli::parse().command {
-        Command::Demo(addresses) => demo::run(addresses),
-        Command::Serve(args) => serve::run(args.into_config()?, |_, _| ()),
+        Command::Demo(args) => demo::run(args),
+        Command::Serve(args) => serve::run(args.into_config()?, |_, _, _| ()),
         Command::Init { db } => block_on(None, init::run(db)),
         Command::Check { config } => block_on(None, check::run(&config)),
         Command::Plan(args) => plan::run(args),
+        Command::Drill(args) => block_on(None, crate::drill::run(args)),
         Command::Unfollow(args) => block_on(None, unfollow::run(args)),
         Command::Replay(args) => block_on(None, replay::run(args)),
     }

@@ -86,7 +86,7 @@ pub(super) fn cache_name(table: &str) -> String {
 /// Serves until SIGTERM or Ctrl-C. `ready` is told the addresses once requests are taken.
 pub(super) fn run(
     config: Config,
-    ready: impl FnOnce(SocketAddr, Option<SocketAddr>),
+    ready: impl FnOnce(&Arc<App>, SocketAddr, Option<SocketAddr>),
 ) -> Result<()> {
     super::block_on(config.server.threads, async {
         let Listeners { http, resp, tokens, tls } = Listeners::of(&config).await?;
@@ -124,7 +124,7 @@ pub(super) fn run(
             tracing::info!("taking Redis clients at redis{secure}://{address}");
         }
         tracing::info!("listening on http{secure}://{}", http.local_addr()?);
-        ready(http.local_addr()?, resp_address);
+        ready(&app, http.local_addr()?, resp_address);
         let http = listen::serve(http, Http::new(app.clone()), app.clone());
         let resp = resp.map(|resp| listen::serve(resp, Resp::new(app.clone()), app.clone()));
         let serving = tokio::spawn(join(http, OptionFuture::from(resp)));

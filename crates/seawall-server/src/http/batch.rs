@@ -12,10 +12,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use seawall::{Error, Lookup, MAX_BATCH_KEYS};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use utoipa::ToSchema;
 
 use super::App;
 use super::access::{MayRead, MayWrite};
 use super::problem::Problem;
+use super::shapes::{self, CachePath};
 use crate::app::MAX_REPLY;
 use crate::key::KeySpec;
 use crate::row::{Row, is_json};
@@ -41,17 +43,21 @@ enum Named {
     All,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Results<'a> {
     results: Vec<Item<'a>>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, ToSchema)]
+#[schema(as = Result)]
 struct Item<'a> {
     key: &'a str,
+    /// The status that its own GET would have had.
     status: u16,
+    #[schema(value_type = shapes::Row)]
     value: Option<Value<'a>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schema(required = false)]
     stale: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     content_type: Option<&'a str>,
@@ -72,6 +78,15 @@ enum Value<'a> {
     Text(Cow<'a, str>),
 }
 
+/// Read many keys
+#[utoipa::path(
+    post,
+    path = "/v1/caches/{cache}/get",
+    operation_id = "get_many",
+    params(CachePath),
+    request_body = shapes::Keys,
+    responses((status = 200, description = "A result for each key, in order", body = Results)),
+)]
 pub(super) async fn read(
     MayRead(who): MayRead,
     State(app): State<Arc<App>>,
@@ -97,6 +112,16 @@ pub(super) async fn read(
     Ok(Json(Results { results }).into_response())
 }
 
+/// Invalidate keys, tags or a whole cache
+///
+/// Call it after your own write has committed.
+#[utoipa::path(
+    post,
+    path = "/v1/caches/{cache}/invalidate",
+    params(CachePath),
+    request_body = shapes::Invalidation,
+    responses((status = 204, description = "They are invalidated")),
+)]
 pub(super) async fn invalidate(
     _: MayWrite,
     State(app): State<Arc<App>>,

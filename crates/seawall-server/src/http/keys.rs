@@ -10,10 +10,12 @@ use axum::http::header::{
 use axum::http::{HeaderValue, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use seawall::{Error, ErrorKind, Lookup, Source};
+use seawall::{Error, ErrorKind, Lookup};
 
 use super::access::{MayRead, MayWrite};
+use super::cache_status::status_of;
 use super::problem::Problem;
+use super::shapes::{self, KeyPath};
 use super::{App, request};
 use crate::client::Who;
 use crate::row::Row;
@@ -27,17 +29,29 @@ pub(super) fn hit<B>(app: &App, who: Who, request: &Request<B>) -> Option<Respon
     if request.method() != Method::GET || app.tokens.is_admin(request.headers()).is_err() {
         return None;
     }
-    Some(answer(served.cache.client(who).lookup_local(&*request::key(uri, served).ok()?)?))
+    Some(answer(served.lookup_local(who, &request::key(uri, served).ok()?)?))
 }
 
+/// Read a key
+#[utoipa::path(
+    get,
+    path = "/v1/caches/{cache}/keys/{*key}",
+    operation_id = "get",
+    params(KeyPath),
+    responses((
+        status = 200,
+        description = "The row",
+        body = shapes::Row,
+        headers(("Cache-Status" = String, description = "Who answered, by RFC 9211")),
+    )),
+)]
 pub(super) async fn read(
     MayRead(who): MayRead,
     State(app): State<Arc<App>>,
     uri: Uri,
 ) -> Result<Response, Problem> {
     let served = app.cache(&uri)?;
-    let cache = served.cache.client(who);
-    Ok(cache.lookup(&*request::key(&uri, served)?).await.map_or_else(failure, answer))
+    Ok(served.lookup(who, &request::key(&uri, served)?).await.map_or_else(failure, answer))
 }
 
 fn answer(found: Lookup<Row>) -> Response {
@@ -53,6 +67,14 @@ fn failure(error: Error) -> Response {
     ([(CACHE_STATUS, status)], Problem::from(error)).into_response()
 }
 
+/// Insert a row, or update the columns given
+#[utoipa::path(
+    put,
+    path = "/v1/caches/{cache}/keys/{*key}",
+    params(KeyPath),
+    request_body(content = shapes::Row, example = json!({"price": 9.95})),
+    responses((status = 200, description = "What the origin now holds", body = shapes::Row)),
+)]
 pub(super) async fn put(
     _: MayWrite,
     State(app): State<Arc<App>>,
@@ -70,6 +92,13 @@ pub(super) async fn put(
     Ok(value(served.cache.put(&key, row).await?))
 }
 
+/// Delete a row
+#[utoipa::path(
+    delete,
+    path = "/v1/caches/{cache}/keys/{*key}",
+    params(KeyPath),
+    responses((status = 204, description = "The row is gone, or was never there")),
+)]
 pub(super) async fn delete(
     _: MayWrite,
     State(app): State<Arc<App>>,
@@ -116,16 +145,6 @@ fn read_only() -> Response {
         .into_response()
 }
 
-/// The `Cache-Status` of RFC 9211.
 fn cache_status(found: &Lookup<Row>) -> String {
-    let ttl = match found.is_stale() {
-        true => -(found.stale_for().as_secs() as i64) - 1,
-        false => found.fresh_for().as_secs() as i64,
-    };
-    match found.source() {
-        Source::Filter => "seawall; hit; detail=filter".into(),
-        Source::Local => format!("seawall; hit; ttl={ttl}; detail=local"),
-        Source::Store => format!("seawall; hit; ttl={ttl}; detail=store"),
-        _ => format!("seawall; fwd=miss; ttl={ttl}; detail=origin"),
-    }
+    status_of(found.source(), found.fresh_for(), found.is_stale().then(|| found.stale_for()))
 }

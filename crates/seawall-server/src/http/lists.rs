@@ -11,36 +11,53 @@ use percent_encoding::percent_decode_str;
 use seawall::Score;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
+use utoipa::{IntoParams, ToSchema};
 
 use super::App;
 use super::access::MayRead;
 use super::cache_status::status_of;
 use super::problem::Problem;
+use super::shapes;
 use crate::app::MAX_REPLY;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 struct Wanted {
+    /// Needed if the list has groups.
+    #[param(example = "3")]
     group: Option<String>,
+    #[param(value_type = Option<u64>)]
     offset: Option<String>,
+    #[param(value_type = Option<u64>, minimum = 1, default = 20)]
     limit: Option<String>,
+    /// The `next` of the page before, in place of `offset`.
     cursor: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Page<'a> {
     items: Vec<Item<'a>>,
     next: Option<&'a str>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Item<'a> {
     key: &'a str,
     #[serde(serialize_with = "score")]
+    #[schema(value_type = Value)]
     score: &'a Score,
+    #[schema(value_type = shapes::Row)]
     value: Option<&'a RawValue>,
 }
 
+/// Read a page of a ranked list
+#[utoipa::path(
+    get,
+    path = "/v1/lists/{list}",
+    params(("list" = String, Path, example = "best_sellers"), Wanted),
+    responses((status = 200, description = "The rows, best first", body = Page)),
+)]
 pub(super) async fn page(
     MayRead(who): MayRead,
     State(app): State<Arc<App>>,

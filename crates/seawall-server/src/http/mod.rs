@@ -4,34 +4,50 @@ mod access;
 mod batch;
 mod cache_status;
 mod connection;
+mod explain;
 mod keys;
 mod lists;
 mod problem;
 mod request;
+mod shapes;
+mod spec;
 mod status;
 
 use std::sync::Arc;
 
-use axum::Router;
-use axum::routing::{get, post};
+use axum::routing::get;
+use axum::{Json, Router};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
 pub(crate) use self::connection::Http;
 pub(crate) use self::problem::Problem;
+use self::spec::{guarded, open};
 use crate::app::App;
+use crate::dashboard;
 
 fn router(app: Arc<App>) -> Router {
-    let key = get(keys::read).put(keys::put).delete(keys::delete);
-    Router::new()
-        // The wildcard takes a key with a bare slash, which would otherwise look absent.
-        .route("/v1/caches/{cache}/keys/{*key}", key.clone())
-        .route("/v1/caches/{cache}/keys/", key)
-        .route("/v1/caches/{cache}/get", post(batch::read))
-        .route("/v1/caches/{cache}/invalidate", post(batch::invalidate))
-        .route("/v1/caches/{cache}/filter/rebuild", post(status::rebuild))
-        .route("/v1/lists/{list}", get(lists::page))
-        .route("/v1/status", get(status::status))
-        .route("/healthz", get("ok\n"))
-        .route("/readyz", get(status::ready))
+    // The wildcard in a key's path takes a bare slash, which would otherwise look absent.
+    let (router, spec) = OpenApiRouter::new()
+        .routes(guarded(routes!(keys::read), &[400, 404, 413, 429, 502, 504]))
+        .routes(guarded(routes!(keys::put), &[400, 405, 408, 409, 413, 502, 504]))
+        .routes(guarded(routes!(keys::delete), &[400, 405, 409, 502, 504]))
+        .routes(guarded(routes!(batch::read), &[400, 408, 413, 429]))
+        .routes(guarded(routes!(batch::invalidate), &[400, 408, 413]))
+        .routes(guarded(routes!(explain::explain), &[400, 429]))
+        .routes(guarded(routes!(status::rebuild), &[400, 409]))
+        .routes(guarded(routes!(lists::page), &[400, 413, 429, 502, 504]))
+        .routes(guarded(routes!(status::status), &[]))
+        .routes(guarded(routes!(status::metrics), &[]))
+        .routes(open(routes!(status::alive), &[]))
+        .routes(open(routes!(status::ready), &[]))
+        .split_for_parts();
+    let locked = app.tokens.any();
+    router
+        .route("/v1/caches/{cache}/keys/", get(keys::read).put(keys::put).delete(keys::delete))
+        .route("/v1/caches/{cache}/explain/", get(explain::explain))
+        .route("/openapi.json", get(Json(spec::finish(spec, locked))))
+        .merge(dashboard::routes(locked))
         .fallback(problem::no_route)
         .method_not_allowed_fallback(problem::no_method)
         .with_state(app)

@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Response};
 use seawall::{ErrorKind, WriteOutcome};
 use serde::Serialize;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, utoipa::ToSchema)]
 pub(crate) struct Problem {
     pub(super) status: u16,
     title: &'static str,

@@ -5,43 +5,67 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
 use axum::http::{StatusCode, Uri};
+use axum::response::IntoResponse;
 use seawall::{
     BudgetStats, FilterState, FollowerStatus, LimitStats, Limits, ListStats, Stats, Store,
     StoreStatus,
 };
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::App;
 use super::access::{MayRead, MayWrite};
 use super::problem::Problem;
+use super::shapes::CachePath;
 use crate::health::degraded;
+use crate::latency::Histogram;
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub(super) struct Status {
     version: &'static str,
     uptime_seconds: u64,
+    /// What is wrong, in sentences. Empty while all is well.
     degraded: Vec<String>,
+    #[schema(value_type = Option<Object>)]
     store: Option<StoreStatus>,
+    #[schema(value_type = Option<Object>)]
     limits: Option<LimitStats>,
+    #[schema(value_type = BTreeMap<String, Object>)]
     origins: BTreeMap<String, BudgetStats>,
+    #[schema(value_type = BTreeMap<String, Object>)]
     following: BTreeMap<String, FollowerStatus>,
     caches: BTreeMap<String, CacheStatus>,
+    #[schema(value_type = BTreeMap<String, Object>)]
     lists: BTreeMap<String, ListStats>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct CacheStatus {
+    origin: String,
     key_type: String,
     writable: bool,
+    latency: Histogram,
     #[serde(flatten)]
+    #[schema(value_type = Object)]
     stats: Stats,
 }
 
+/// The node's counts and health
+#[utoipa::path(
+    get,
+    path = "/v1/status",
+    responses((status = 200, description = "How this node stands", body = Status)),
+)]
 pub(super) async fn status(_: MayRead, State(app): State<Arc<App>>) -> Json<Status> {
     let caches = app.node.caches.iter().map(|(name, served)| {
         let (key_type, writable) = (served.key.to_string(), served.writable);
-        (name.clone(), CacheStatus { key_type, writable, stats: served.cache.stats() })
+        let (origin, latency) = (served.origin.clone(), served.latency.histogram());
+        (
+            name.clone(),
+            CacheStatus { origin, key_type, writable, latency, stats: served.cache.stats() },
+        )
     });
     Json(Status {
         version: env!("CARGO_PKG_VERSION"),
@@ -56,7 +80,36 @@ pub(super) async fn status(_: MayRead, State(app): State<Arc<App>>) -> Json<Stat
     })
 }
 
+/// Prometheus metrics
+#[utoipa::path(
+    get,
+    path = "/metrics",
+    responses((status = 200, description = "In the text format", body = String)),
+)]
+pub(super) async fn metrics(_: MayRead, State(app): State<Arc<App>>) -> impl IntoResponse {
+    let kind = [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
+    let text = crate::metrics::render(app);
+    text.map(|text| (kind, text)).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+}
+
+/// The liveness probe
+#[utoipa::path(
+    get,
+    path = "/healthz",
+    responses((status = 200, description = "The process answers", body = String)),
+)]
+pub(super) async fn alive() -> &'static str {
+    "ok\n"
+}
+
+/// The readiness probe
+///
 /// A node with no filter yet, or with its origin or store down, still serves all that any could.
+#[utoipa::path(
+    get,
+    path = "/readyz",
+    responses((status = 200, description = "The node serves", body = String)),
+)]
 pub(super) async fn ready(State(app): State<Arc<App>>) -> Result<&'static str, Problem> {
     if app.draining.is_cancelled() {
         return Err(Problem::new(
@@ -68,6 +121,13 @@ pub(super) async fn ready(State(app): State<Arc<App>>) -> Result<&'static str, P
     Ok("ready\n")
 }
 
+/// Rebuild a cache's filter
+#[utoipa::path(
+    post,
+    path = "/v1/caches/{cache}/filter/rebuild",
+    params(CachePath),
+    responses((status = 202, description = "The rebuild has been asked for")),
+)]
 pub(super) async fn rebuild(
     _: MayWrite,
     State(app): State<Arc<App>>,

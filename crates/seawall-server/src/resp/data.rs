@@ -26,12 +26,14 @@ struct Batch<'a> {
 /// A local hit is answered at once, with no allocation.
 pub(super) fn get<'a>(session: &Session<'a>, words: Words<'_>) -> Outcome<Answer<'a>> {
     let (served, key) = locate(session.app, &words[0])?;
-    let cache = served.cache.client(session.who);
-    if let Some(found) = cache.lookup_local(&*key) {
+    let who = session.who;
+    if let Some(found) = served.lookup_local(who, &key) {
         return Ok(Answer::Now(found.into_value().into()));
     }
     let key = key.into_owned();
-    Ok(Answer::later(Effect::Read, 1, async move { Ok(cache.get(&key).await?.into()) }))
+    Ok(Answer::later(Effect::Read, 1, async move {
+        Ok(served.lookup(who, &key).await?.into_value().into())
+    }))
 }
 
 pub(super) fn get_many<'a>(session: &Session<'a>, words: Words<'_>) -> Outcome<Answer<'a>> {

@@ -23,6 +23,27 @@ async fn race_a_held_load(table: Table, write: impl AsyncFnOnce(&Rows)) {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_threads_own_copy_of_a_busy_key_does_not_outlive_a_change() {
+    let table = Table::with_rows([1]);
+    let cache = unfiltered(&table).build().await.unwrap();
+    for turn in 0..8 {
+        for _ in 0..200 {
+            assert_eq!(read(&cache, 1).await, table.row(1), "after {turn} changes");
+        }
+        match turn % 4 {
+            0 => drop(cache.put(&1, format!("put {turn}")).await.unwrap()),
+            1 => cache.delete(&1).await.unwrap(),
+            _ => table.set(1, &format!("set {turn}")),
+        }
+        match turn % 4 {
+            2 => cache.invalidate(&1).await.unwrap(),
+            3 => cache.clear().await.unwrap(),
+            _ => {}
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_held_load_does_not_outlive_a_put() {
     let put = async |cache: &Rows| drop(cache.put(&1, "v2".into()).await.unwrap());
     race_a_held_load(Table::with_rows([1]), put).await;

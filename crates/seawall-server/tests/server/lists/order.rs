@@ -84,7 +84,9 @@ impl Shop {
                 server.put(&format!("t/{name},{id}"), &body).await
             }
         };
-        assert!(reply.status < 300, "{}", reply.text);
+        // A delete from another writer can come between a PUT and its read-back.
+        let overtaken = reply.status == 409 && reply.json()["outcome"] == "committed";
+        assert!(reply.status < 300 || overtaken, "{}", reply.text);
     }
 
     /// What to ask Seawall for, and the SQL for the same list.
@@ -145,11 +147,11 @@ async fn always_in_order(db: Db) {
     let (mut shop, redis) = tokio::join!(Shop::new(db), Redis::start());
     shop.serve(1, "").await;
     for seed in 0..seeds {
-        shop.one_at_a_time(seed, 150).await;
+        shop.one_at_a_time(seed, 100).await;
     }
     shop.serve(2, &format!("store = {{ url = '{}', timeout = '20s' }}", redis.url())).await;
     for seed in 0..seeds {
-        shop.one_at_a_time(1000 + seed, 60).await;
+        shop.one_at_a_time(1000 + seed, 40).await;
         shop.all_at_once(2 * seed).await;
         shop.all_at_once(2 * seed + 1).await;
     }

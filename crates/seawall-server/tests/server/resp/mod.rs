@@ -19,7 +19,7 @@ use super::*;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The demo once its filter is ready, with the tokens `reader` and `admin` or with none.
-async fn shop(tokens: bool) -> Server {
+pub(super) async fn shop(tokens: bool) -> Server {
     let mut command = seawall(&["demo", "--resp", "127.0.0.1:0"]);
     if tokens {
         command.env("SEAWALL_READ_TOKEN", "reader").env("SEAWALL_ADMIN_TOKEN", "admin");
@@ -42,7 +42,7 @@ async fn items(count: usize, server: &str, origin: &str) -> (Server, Service) {
 }
 
 impl Server {
-    fn resp_port(&self) -> u16 {
+    pub(super) fn resp_port(&self) -> u16 {
         let log = self.log();
         let line = log.lines().find(|line| line.contains("taking Redis clients at")).unwrap();
         line.rsplit(':').next().unwrap().parse().unwrap()

@@ -147,6 +147,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_copy_of_format_1_opens() {
+        let numbers = [9, 2, 7, 105, 800, 890].map(u64::to_be_bytes);
+        let stored = [&[1], numbers.as_flattened(), &[0, 0, 0, 3, 1], b"row"].concat();
+        let bytes = Some("row".into());
+        let record =
+            Record { bytes, version: 7, age_ms: 5, fresh_ms: 900, keep_ms: 990, load_micros: 3 };
+        let place = Place { epoch: Epoch(9), number: 2 };
+        assert_eq!(decode(stored.into(), 100), Some(Copied { place, record }));
+    }
+
+    #[test]
     fn a_copy_comes_back_as_much_older_as_it_has_been_there() {
         for bytes in [None, Some(Bytes::new()), Some("row".into())] {
             let record = Record {

@@ -322,3 +322,13 @@ impl Log for Stream<'_> {
         serde_json::to_string(&self.at).unwrap_or_default()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_position_of_format_1_opens() {
+        let stored = r#"{"server":"1","file":"binlog.000002","begun":1700000000,"offset":4}"#;
+        let position: super::Position = serde_json::from_str(stored).unwrap();
+        assert_eq!((&*position.file, position.offset), ("binlog.000002", 4));
+    }
+}

@@ -260,4 +260,11 @@ mod tests {
         }
         assert!(sees("10:10:", &[9]));
     }
+
+    #[test]
+    fn a_position_of_format_1_opens() {
+        let stored = r#"{"system":"7 1","lsn":23000000,"shapes":{"products":-5}}"#;
+        let position: super::Position = serde_json::from_str(stored).unwrap();
+        assert_eq!((position.lsn, position.shapes["products"]), (23_000_000, -5));
+    }
 }

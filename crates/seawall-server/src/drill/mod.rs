@@ -1,0 +1,95 @@
+//! `seawall drill`: each failure, brought about twice, with its defence off and then on.
+//!
+//! ```text
+//! plan        what each drill sends, and to what
+//! stage       sets a plan up, and runs it
+//! traffic     the reads and writes, and the check of each answer
+//! database    SQLite, with the counts
+//! figures     what a run comes to; `table` and `page` show it
+//! ```
+
+mod aside;
+mod database;
+mod figures;
+mod page;
+mod plan;
+mod relay;
+mod stage;
+mod table;
+mod traffic;
+
+use std::fs::OpenOptions;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use clap::ValueEnum;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use self::figures::{Outcome, Report};
+use self::plan::{Defence, Drill};
+use self::stage::Stage;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The one drill to run [default: all]
+    name: Option<Drill>,
+    /// Run three nodes on this Redis or Valkey, under a prefix that is removed afterwards
+    #[arg(long, value_name = "URL")]
+    redis: Option<String>,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+    /// Also write the report as one page, with plots
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+}
+
+pub(crate) async fn run(args: Args) -> Result<()> {
+    let unwritable = |file: &PathBuf| format!("cannot write {}", file.display());
+    if let Some(file) = &args.html {
+        // Found out now, and with an earlier page left as it is.
+        let opened = OpenOptions::new().create(true).append(true).open(file);
+        opened.with_context(|| unwritable(file))?;
+    }
+    let drills = args.name.as_ref().map_or(Drill::value_variants(), std::slice::from_ref);
+    let stage = Stage::new(args.redis).await?;
+    let outcomes = tokio::select! {
+        outcomes = run_all(&stage, drills) => outcomes,
+        _ = tokio::signal::ctrl_c() => Err(anyhow!("interrupted")),
+    };
+    if let Err(error) = stage.clear().await {
+        eprintln!("warning: {error:#}");
+    }
+    let report = Report::new(stage.store_kind(), outcomes?);
+    match args.json {
+        true => println!("{}", serde_json::to_string(&report)?),
+        false => print!("{}", table::render(&report)),
+    }
+    if let Some(file) = &args.html {
+        std::fs::write(file, page::render(&report)).with_context(|| unwritable(file))?;
+    }
+    Ok(())
+}
+
+async fn run_all(stage: &Stage, drills: &[Drill]) -> Result<Vec<Outcome>> {
+    let style = ProgressStyle::with_template("{spinner} {bar:28} {msg}")?;
+    let progress = ProgressBar::new(2 * drills.len() as u64).with_style(style);
+    progress.enable_steady_tick(Duration::from_millis(100));
+    let mut outcomes = Vec::new();
+    for &drill in drills {
+        let plan = drill.plan(stage.setting());
+        let run = async |defence: Defence| {
+            let doing = format!("{}, defence {defence}", plan.name);
+            match progress.is_hidden() {
+                true => eprintln!("{doing}"),
+                false => progress.set_message(doing.clone()),
+            }
+            stage.run(&plan, defence).await.context(doing).inspect(|_| progress.inc(1))
+        };
+        let (off, on) = (run(Defence::Off).await?, run(Defence::On).await?);
+        outcomes.push(Outcome { name: plan.name, failure: plan.failure, note: plan.note, off, on });
+    }
+    progress.finish_and_clear();
+    Ok(outcomes)
+}

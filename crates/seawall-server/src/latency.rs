@@ -1,0 +1,87 @@
+//! How long a cache's reads take, from a random sample of them. A read that is not in the sample
+//! pays for one draw, and touches no clock and nothing that threads share.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
+
+use seawall::{Error, Lookup};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::client::Who;
+use crate::node::Served;
+use crate::row::Row;
+
+/// One read in this many is timed.
+const SAMPLE: u8 = 32;
+
+/// In seconds.
+const BOUNDS: [f64; 22] = [
+    1e-6, 2.5e-6, 5e-6, 1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025,
+    0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0,
+];
+
+/// On cache lines of its own, away from what every read looks at.
+#[derive(Default)]
+#[repr(align(128))]
+pub(crate) struct Latency {
+    counts: [AtomicU64; BOUNDS.len() + 1],
+    nanos: AtomicU64,
+}
+
+/// The times of one read of a single key in 32, without the time on the network.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Histogram {
+    pub(crate) bounds_seconds: Vec<f64>,
+    /// The reads above the bound before and up to this one. The last count has no bound.
+    pub(crate) counts: Vec<u64>,
+    pub(crate) sum_seconds: f64,
+}
+
+/// Counts its read when it is dropped, so that one whose client gave up counts too.
+struct Timer<'a>(&'a Latency, Instant);
+
+impl Latency {
+    #[inline]
+    fn sample(&self) -> Option<Timer<'_>> {
+        fastrand::u8(..).is_multiple_of(SAMPLE).then(|| Timer(self, Instant::now()))
+    }
+
+    pub(crate) fn histogram(&self) -> Histogram {
+        Histogram {
+            bounds_seconds: BOUNDS.into(),
+            counts: self.counts.iter().map(|count| count.load(Relaxed)).collect(),
+            sum_seconds: self.nanos.load(Relaxed) as f64 / 1e9,
+        }
+    }
+}
+
+impl Drop for Timer<'_> {
+    #[cold]
+    fn drop(&mut self) {
+        let Self(latency, started) = self;
+        let took = started.elapsed();
+        let seconds = took.as_secs_f64();
+        latency.counts[BOUNDS.partition_point(|bound| *bound < seconds)].fetch_add(1, Relaxed);
+        latency.nanos.fetch_add(took.as_nanos() as u64, Relaxed);
+    }
+}
+
+/// Reads of one key, as the listeners make them.
+impl Served {
+    #[inline]
+    pub(crate) fn lookup_local(&self, who: Who, key: &str) -> Option<Lookup<Row>> {
+        let timer = self.latency.sample();
+        let found = self.cache.client(who).lookup_local(key);
+        if found.is_none() {
+            // It was no read. The `lookup` that follows has a draw of its own.
+            std::mem::forget(timer);
+        }
+        found
+    }
+
+    pub(crate) async fn lookup(&self, who: Who, key: &str) -> Result<Lookup<Row>, Error> {
+        let _timer = self.latency.sample();
+        self.cache.client(who).lookup(key).await
+    }
+}

@@ -1,0 +1,85 @@
+//! `seawall drill`. Only counts are held to bounds, and to ones that a loaded machine keeps.
+
+use seawall_testkit::Cluster;
+
+use super::*;
+
+async fn drill(args: &[&str]) -> Value {
+    let printed = output(seawall(&[&["drill", "--json"], args].concat())).await;
+    let drill = serde_json::from_str::<Value>(&printed).unwrap()["drills"][0].take();
+    for run in [&drill["off"], &drill["on"]] {
+        let timeline = run["timeline"]["origin_queries"].as_array().unwrap();
+        assert_eq!(run["origin_queries"], timeline.iter().flat_map(Value::as_u64).sum::<u64>());
+    }
+    assert_eq!(drill["on"]["wrong"], 0);
+    assert_eq!(drill["on"]["reads"], drill["off"]["reads"]);
+    drill
+}
+
+/// A figure with the defence off, and on.
+fn both(drill: &Value, figure: &str) -> (u64, u64) {
+    (drill["off"][figure].as_u64().unwrap(), drill["on"][figure].as_u64().unwrap())
+}
+
+#[tokio::test]
+async fn each_defence_shows_on_the_embedded_store() {
+    let cases = [
+        ("penetration", "origin_queries"),
+        ("mass-expiry", "peak_concurrency"),
+        ("hot-key", "origin_queries"),
+        ("cold-start", "peak_concurrency"),
+        ("store-outage", "peak_concurrency"),
+        ("write-race", "wrong"),
+    ];
+    let shows = async |(name, figure)| {
+        let drill = drill(&[name]).await;
+        let (off, on) = both(&drill, figure);
+        assert!(off > 2 * on, "{name}: {figure} is {off} off, and {on} on");
+        assert!(both(&drill, "peak_concurrency").1 <= 8, "{name}");
+        let note = drill["note"].as_str().unwrap_or_default();
+        assert_eq!(note.contains("needs a Cluster"), name == "hot-key");
+    };
+    futures_util::future::join_all(cases.map(shows)).await;
+}
+
+#[tokio::test]
+async fn an_outage_of_a_users_redis_leaves_it_as_it_was() {
+    let redis = Redis::start().await;
+    redis.query::<()>("SET seawall:theirs kept").await;
+    let drill = drill(&["store-outage", "--redis", &redis.url()]).await;
+    let (off, on) = both(&drill, "peak_concurrency");
+    assert!(off > 2 * on && drill["note"].is_null(), "{off} and {on}");
+    assert!(drill["off"]["shard_calls"][0].as_u64().unwrap() > 0);
+    assert_eq!(redis.query::<Vec<String>>("KEYS *").await, ["seawall:theirs"]);
+}
+
+#[tokio::test]
+async fn on_a_cluster_a_hot_key_is_spread() {
+    let cluster = Cluster::start(3).await;
+    let drill = drill(&["hot-key", "--redis", &cluster.url()]).await;
+    let [off, on] = ["off", "on"].map(|run| {
+        let calls: [f64; 3] = serde_json::from_value(drill[run]["shard_calls"].clone()).unwrap();
+        calls.into_iter().fold(0.0, f64::max) / calls.iter().sum::<f64>()
+    });
+    assert!(on < off && drill["note"].is_null(), "the busiest shard had {off}, and then {on}");
+    for server in &cluster.servers {
+        assert_eq!(server.query::<u64>("DBSIZE").await, 0);
+    }
+}
+
+#[tokio::test]
+async fn what_cannot_work_is_said_before_any_drill_runs() {
+    let mut redis = Redis::start().await;
+    redis.kill();
+    let (gone, file) = (redis.url(), Scratch::with(""));
+    let unwritable = format!("{}/page.html", file.path());
+    for (args, says) in [
+        (&["stampeed"][..], "stampede"),
+        (&["--redis", &gone], "cannot be reached"),
+        (&["--redis", "nonsense"], "redis://"),
+        (&["--html", &unwritable], "cannot write"),
+    ] {
+        let Ran { ok, err, .. } = run(seawall(&[&["drill"], args].concat())).await;
+        assert!(!ok && err.contains(says) && !err.contains("defence"), "{err}");
+    }
+}
