@@ -134,6 +134,7 @@ pub(super) async fn invalidate(
             let keys = asked.iter().map(|text| canonical(&served.key, text));
             served.cache.invalidate_many(&keys.collect::<Result<Vec<_>, _>>()?).await?;
         }
+        Named::Tags(tags) if tags.is_empty() => {}
         Named::Tags(tags) => {
             let known = tags.iter().try_for_each(|tag| crate::tags::check(&served.tags, tag));
             known.map_err(Problem::bad_request)?;

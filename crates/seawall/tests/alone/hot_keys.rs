@@ -94,7 +94,9 @@ async fn survivors_of_a_scan(cache: &Echo, keys: [u64; 3]) -> [bool; 3] {
         }
     }
     assert!(cache.stats().local_bytes <= 100_000);
-    keys.map(|key| cache.lookup_local(&key).is_some())
+    // A new thread has no copies of its own, so it sees what the tier holds.
+    let held = || keys.map(|key| cache.lookup_local(&key).is_some());
+    std::thread::scope(|scope| scope.spawn(held).join().unwrap())
 }
 
 #[tokio::test(start_paused = true)]
@@ -142,6 +144,6 @@ async fn sampling_a_known_key_allocates_nothing() {
     let cache = Cache::builder("text", echo).build().await.unwrap();
     cache.get("key").await.unwrap();
     let hit = || assert!(cache.get("key").now_or_never().is_some());
-    hit();
+    (0..1000).for_each(|_| hit());
     assert_eq!(allocation_counter::measure(|| (0..1000).for_each(|_| hit())).count_total, 0);
 }

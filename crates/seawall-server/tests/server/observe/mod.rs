@@ -28,7 +28,7 @@ fn checkers() -> PathBuf {
 fn checker(program: &str, args: &[&str]) -> Command {
     let tools = root().join("target/tools");
     assert!(tools.join("browser/installed").exists(), "scripts/test installs the checkers");
-    let path = format!("{0}/prometheus/bin:{0}/node/bin:{1}", tools.display(), env!("PATH"));
+    let path = format!("{}/node/bin:{}", tools.display(), env!("PATH"));
     let mut command = Command::new("timeout");
     command.args(["300", program]).args(args).env("PATH", path).current_dir(checkers());
     command.env("PYTHONPATH", tools.join("schemathesis"));
