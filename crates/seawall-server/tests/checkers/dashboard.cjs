@@ -52,6 +52,7 @@ async function look(page) {
   assert.ok(await page.locator("#board").isHidden());
   await page.press("#token", "Enter");
   const reads = await sendTraffic(page);
+  assert.ok(await page.locator("#login").isHidden());
   await page.getByText(`${reads.toLocaleString("en")} since start`).waitFor();
 
   const numbers = async (selector) => {
