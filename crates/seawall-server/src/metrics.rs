@@ -158,7 +158,11 @@ fn limits(out: &mut DescriptorEncoder<'_>, node: &Node) -> fmt::Result {
         ]
     });
     Family::named(out, "layer", layers)
-        .counter("limit_refusals", "Requests refused by a rate limit.", |count| *count)
+        .counter(
+            "limit_refusals",
+            "Refusals by a rate limit. In a batch, each key can be one.",
+            |count| *count,
+        )
         .map(drop)
 }
 

@@ -79,7 +79,7 @@ pub use stats::{ContactStats, FilterState, FilterStats, Stats};
 #[cfg(feature = "redis")]
 pub use store::{ShardStatus, Store, StoreBuilder, StoreKind, StoreStatus};
 
-/// The longest canonical key, in bytes.
+/// The longest canonical key, in bytes. A later release may raise this limit and the next two.
 pub const MAX_KEY_BYTES: usize = 1024;
 
 /// The most keys in one [`Cache::get_many`] or [`Cache::invalidate_many`].

@@ -136,7 +136,7 @@ fn value(row: Arc<Row>) -> Response {
 }
 
 fn absent() -> Response {
-    Problem::new(StatusCode::NOT_FOUND, "absent", "the origin has no such key").into_response()
+    Problem::new(StatusCode::NOT_FOUND, "absent", "there is no such key").into_response()
 }
 
 fn read_only() -> Response {

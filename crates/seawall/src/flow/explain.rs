@@ -52,7 +52,10 @@ impl<K: Key, V: Value> Engine<K, V> {
         let window = self.settings.stale_while_revalidate.max(self.settings.stale_if_error);
         let window = if entry.is_absence() { Duration::ZERO } else { window };
         let (state, fresh_seconds) = match life.at(now, window) {
-            Freshness::Fresh => (EntryState::Fresh, life.fresh_until.since(now).as_secs_f64()),
+            // `life` ends with this node's trust in the feed, which is renewed all the time.
+            Freshness::Fresh => {
+                (EntryState::Fresh, entry.life.fresh_until.since(now).as_secs_f64())
+            }
             Freshness::Stale => (EntryState::Stale, -now.since(life.fresh_until).as_secs_f64()),
             Freshness::Expired => (EntryState::Void, 0.0),
         };

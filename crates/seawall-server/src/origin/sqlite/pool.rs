@@ -1,5 +1,6 @@
 //! Connections to one file. Each query runs on a blocking thread, and stops if its caller leaves.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -15,14 +16,19 @@ use tokio_util::sync::CancellationToken;
 pub(crate) struct Pool {
     pub(crate) path: PathBuf,
     timeout: Duration,
-    idle: Mutex<Vec<Connection>>,
+    idle: Mutex<Vec<Open>>,
     /// Held until a query has really stopped, which may be after its permit was given back.
     slots: Arc<Semaphore>,
     /// The one connection that writes, so that its commits can be told from all others.
-    writer: Arc<tokio::sync::Mutex<Option<Connection>>>,
-    /// Counts its writes that changed more than one row, and the times that it was replaced.
+    writer: Arc<tokio::sync::Mutex<Option<Open>>>,
+    /// Counts its writes that changed more than one row, and the times that it or the file was
+    /// replaced.
     pub(super) surprises: AtomicU64,
 }
+
+/// A connection, and the device and inode that the path had. It would go on reading that file after
+/// another was moved into its place.
+struct Open(Connection, Option<(u64, u64)>);
 
 impl Pool {
     pub(crate) async fn open(path: &Path, budget: &Budget) -> Result<Arc<Self>> {
@@ -67,9 +73,9 @@ impl Pool {
     ) -> Result<T, OriginError> {
         let (pool, mut db) = (self.clone(), self.writer.clone().lock_owned().await);
         blocking(move |left| {
-            let before = db.as_ref().map_or(0, Connection::total_changes);
+            let before = db.as_ref().map_or(0, |db| db.0.total_changes());
             let result = pool.run_on(&mut db, left, job);
-            if db.as_ref().is_none_or(|db| db.total_changes() > before + 1) {
+            if db.as_ref().is_none_or(|db| db.0.total_changes() > before + 1) {
                 pool.surprises.fetch_add(1, SeqCst);
             }
             result
@@ -80,16 +86,21 @@ impl Pool {
     /// Connects if `place` is empty, and leaves it empty unless the connection can be used again.
     fn run_on<T>(
         &self,
-        place: &mut Option<Connection>,
+        place: &mut Option<Open>,
         left: CancellationToken,
         job: impl FnOnce(&mut Connection, &CancellationToken) -> Result<T, OriginError>,
     ) -> Result<T, OriginError> {
-        let mut db = place.take().map_or_else(|| self.connect(), Ok).map_err(failure)?;
+        let file = self.path.metadata().ok().map(|it| (it.dev(), it.ino()));
+        if place.take_if(|open| open.1 != file).is_some() {
+            self.surprises.fetch_add(1, SeqCst);
+        }
+        let db = place.take().map_or_else(|| self.connect(), |open| Ok(open.0));
+        let mut db = db.map_err(failure)?;
         let watched = left.clone();
         db.progress_handler(1000, Some(move || watched.is_cancelled())).map_err(failure)?;
         let result = job(&mut db, &left);
         // Closing a connection is the one rollback that cannot fail.
-        *place = Some(db).filter(Connection::is_autocommit);
+        *place = db.is_autocommit().then_some(Open(db, file));
         result
     }
 

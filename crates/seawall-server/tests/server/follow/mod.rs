@@ -148,6 +148,13 @@ async fn sqlite_commits_of_others_are_noticed_and_our_own_clear_nothing() {
     shows(&server, "parts/3", Some(3)).await;
     assert_eq!(server.delete("items/3").await.status, 204);
     shows(&server, "parts/3", None).await;
+
+    pause(300).await;
+    shows(&server, "items/1", Some(1)).await;
+    let other = Scratch::sqlite(&format!("{SCHEMA}; {cascade}; UPDATE items SET v = 5"));
+    std::fs::rename(other.path(), db.path()).unwrap();
+    shows(&server, "items/1", Some(5)).await;
+    assert_eq!(server.put("items/2", r#"{"v": 6}"#).await.status, 200);
 }
 
 #[tokio::test]

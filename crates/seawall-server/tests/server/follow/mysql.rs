@@ -121,3 +121,18 @@ async fn check_names_each_cure_and_keys_are_read_as_sql_spells_them() {
         shows(&server, place, after).await;
     }
 }
+
+#[tokio::test]
+async fn a_key_with_zeros_in_front_is_followed() {
+    let db = Mysql::start().await;
+    db.run("CREATE TABLE t (id int(5) zerofill PRIMARY KEY, v int); INSERT INTO t VALUES (7, 0)")
+        .await;
+    let origin = format!("origins.db = {{ url = '{}', follow = true }}", db.url());
+    let cache = "caches.t = { table = 't', key_type = 'text' }";
+    let server = Server::with_config(&format!("{origin}\n{cache}")).await;
+    current(&server).await;
+    for v in 0..3 {
+        shows(&server, "t/00007", Some(v)).await;
+        db.run("UPDATE t SET v = v + 1").await;
+    }
+}

@@ -102,3 +102,34 @@ async fn check_names_each_cure_and_a_lone_node_leaves_no_slot() {
     server.process.kill();
     eventually("the slot goes with the node", async || db.number(SLOTS).await == 0).await;
 }
+
+#[tokio::test]
+async fn cast_keys_renamed_labels_and_a_narrowed_publication_leave_no_old_row() {
+    let db = Postgres::start().await;
+    db.run(
+        "CREATE TYPE state AS ENUM ('new');
+         CREATE TABLE hosts (id inet PRIMARY KEY, v int, s state);
+         INSERT INTO hosts VALUES ('10.0.0.1', 0, 'new'), ('::1', 0, 'new')",
+    )
+    .await;
+    let origin = format!("origins.db = {{ url = '{}', follow = true }}", db.url());
+    let cache = "caches.hosts = { table = 'hosts', key_type = 'text' }";
+    let server = Server::with_config(&format!("{origin}\n{cache}")).await;
+    current(&server).await;
+    let (four, six) = ("hosts/10.0.0.1/32", "hosts/::1/128");
+    for (place, v) in [(four, 1), (six, 2)] {
+        shows(&server, place, Some(v - 1)).await;
+        db.run("UPDATE hosts SET v = v + 1").await;
+        shows(&server, place, Some(v)).await;
+    }
+    db.run("ALTER TYPE state RENAME VALUE 'new' TO 'fresh'").await;
+    eventually("the label shows", async || server.get(six).await.json()["s"] == "fresh").await;
+
+    db.run("ALTER PUBLICATION seawall SET (publish = 'insert')").await;
+    let refused = async || following(&server).await["error"].to_string().contains("leaves changes");
+    eventually("following says so", refused).await;
+    shows(&server, six, Some(2)).await;
+    db.run("UPDATE hosts SET v = 3").await;
+    db.run("DROP PUBLICATION seawall").await;
+    shows(&server, six, Some(3)).await;
+}

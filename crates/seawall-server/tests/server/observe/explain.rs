@@ -15,6 +15,7 @@ async fn one_node_explains_what_another_does_and_loads_nothing() {
     a.get("items/1").await;
     let stored = explain("1").await;
     assert_eq!([&stored["store"]["state"], &stored["gate"]], ["fresh", "maybe"]);
+    assert!(stored["store"]["fresh_seconds"].as_f64().unwrap() > 300.0, "{stored}");
     assert!(stored["local"].is_null() && stored["lease_seconds"].is_null(), "{stored}");
     assert_eq!(explain("a/b%20c").await["key"], "a/b c");
     assert_eq!(ask("itms/explain/1").await.problem(), "400 unknown_cache");

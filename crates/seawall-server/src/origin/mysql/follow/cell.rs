@@ -27,6 +27,7 @@ fn spell(value: &Value, column: &Column, kind: KeyType) -> Option<String> {
         (Value::Int(number), _) => integer(*number as u64, column)?,
         (Value::UInt(number), _) => integer(*number, column)?,
         (Value::Date(year, month, day, ..), "date") => format!("{year:04}-{month:02}-{day:02}"),
+        (Value::Bytes(_), "decimal") if kind != KeyType::Int && is_zerofill(column) => return None,
         (Value::Bytes(digits), "decimal") => String::from_utf8(digits.clone()).ok()?,
         // The binlog leaves out the zeros at the end.
         (Value::Bytes(bytes), "uuid" | "binary") if kind == KeyType::Uuid && bytes.len() <= 16 => {
@@ -54,10 +55,17 @@ fn spell(value: &Value, column: &Column, kind: KeyType) -> Option<String> {
 fn integer(bits: u64, column: &Column) -> Option<String> {
     let widths = [("tinyint", 8), ("smallint", 16), ("mediumint", 24), ("int", 32), ("bigint", 64)];
     let unused = 64 - widths.iter().find(|(name, _)| *name == base_type(column))?.1;
+    let shown = column.sql_type.split(['(', ')']).nth(1).filter(|_| is_zerofill(column));
+    let width = shown.map_or(Ok(0), str::parse).ok()?;
     Some(match column.sql_type.contains("unsigned") {
-        true => (bits << unused >> unused).to_string(),
+        true => format!("{:0width$}", bits << unused >> unused),
         false => ((bits << unused) as i64 >> unused).to_string(),
     })
+}
+
+/// As text, such a number has zeros in front.
+fn is_zerofill(column: &Column) -> bool {
+    column.sql_type.contains("zerofill")
 }
 
 /// The member with this number of `enum('a','b')`, unless any member needs escapes.

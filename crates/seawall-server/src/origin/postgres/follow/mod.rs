@@ -35,8 +35,10 @@ const FAMILY: &str = "
                    SELECT FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = c.oid))),
            pg_has_role(c.relowner, 'USAGE'),
            hashtextextended(concat_ws(' ', c.oid, c.relfilenode, c.relreplident, ARRAY(
-               SELECT (attname, atttypid, atttypmod)::text FROM pg_attribute
-               WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum)), 0)
+               SELECT (attname, atttypid, atttypmod, ARRAY(
+                   SELECT enumlabel FROM pg_enum WHERE enumtypid = atttypid ORDER BY oid))::text
+               FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum),
+               (SELECT xmin FROM pg_publication WHERE pubname = 'seawall')), 0)
     FROM family f JOIN pg_class c USING (oid)";
 
 const SERVER: &str = "
@@ -74,7 +76,8 @@ struct Member {
     identity: Option<Vec<String>>,
     published: bool,
     owned: bool,
-    /// Changes with whatever changes its rows and is not logged as rows.
+    /// Changes with whatever changes its rows and is not logged as rows, and with the
+    /// publication's options, which may have left changes out for a while.
     shape: i64,
 }
 
@@ -182,6 +185,13 @@ impl Publisher {
             ));
         }
         Ok(if faults.is_empty() { Ok(missing.first().map(|_| statement)) } else { Err(faults) })
+    }
+
+    async fn publishes_all(&self) -> Result<bool> {
+        let ask = self
+            .pool
+            .inspect(async |db| db.query_opt(&db.prepare_cached(PUBLISHED).await?, &[]).await);
+        Ok(ask.await?.is_some_and(|row| row.get(0)))
     }
 
     /// Publishes the tables, and says whether any was not published before.

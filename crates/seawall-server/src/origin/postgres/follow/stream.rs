@@ -10,6 +10,7 @@ use super::message::{Attribute, Field, Message, parse};
 use super::wire::Wire;
 use super::{Member, PUBLICATION, Publisher};
 use crate::origin::follow::{Cell, Changes, Log, Source, Start, Watch};
+use crate::origin::table::Column;
 
 const SLOT: &str = "
     SELECT confirmed_flush_lsn, wal_status = 'lost' FROM pg_replication_slots
@@ -122,6 +123,7 @@ impl Stream<'_> {
         let family = self.publisher.family(self.watches).await?;
         let sound = |it: &Member| it.published && it.fault(&self.watches[it.watch]).is_none();
         ensure!(family.iter().all(sound), "a table was replaced, or is no longer published whole");
+        ensure!(self.publisher.publishes_all().await?, "the publication leaves changes out");
         let mut shapes = vec![0_i64; self.watches.len()];
         self.members.clear();
         for member in family {
@@ -145,7 +147,7 @@ impl Stream<'_> {
 
 /// The key's columns in a row, which is `old` if it is what an update or a delete found.
 fn cells(watch: &Watch, columns: &[Attribute], row: &[Field], old: bool) -> Vec<Cell> {
-    let cell = |name: &str| match columns.iter().zip(row).find(|(column, _)| column.name == name) {
+    let cell = |key: &Column| match columns.iter().zip(row).find(|(it, _)| it.name == key.name) {
         None => Cell::Unreadable,
         Some((column, _)) if old && !column.identifies => Cell::Unreadable,
         Some((_, Field::Null)) => Cell::Nameless,
@@ -153,9 +155,20 @@ fn cells(watch: &Watch, columns: &[Attribute], row: &[Field], old: bool) -> Vec<
         Some((column, Field::Text(text))) if column.is_boolean => {
             Cell::Text((text == "t").to_string())
         }
-        Some((_, Field::Text(text))) => Cell::Text(String::from_utf8_lossy(text).into()),
+        Some((_, Field::Text(text))) => Cell::Text(as_cast(key, &String::from_utf8_lossy(text))),
     };
-    watch.key.iter().map(|column| cell(&column.name)).collect()
+    watch.key.iter().map(cell).collect()
+}
+
+/// A key is its column cast to text, which for these types is not what the log has.
+fn as_cast(column: &Column, logged: &str) -> String {
+    match column.sql_type.split('(').next() {
+        Some("inet") if !logged.contains('/') => {
+            format!("{logged}/{}", if logged.contains(':') { 128 } else { 32 })
+        }
+        Some("character" | "bpchar") => logged.trim_end_matches(' ').into(),
+        _ => logged.into(),
+    }
 }
 
 /// Whether a snapshot, as `xmin:xmax:running,running`, sees the transactions. The log gives only
