@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hint::black_box;
 use std::ops::Range;
 
+use memmap2::MmapMut;
+
 use crate::layout::BLOCK_CELLS;
 use crate::{Error, KeyHash, Kind, Shape, cells};
-
-const CACHE_LINE: usize = 64;
 
 /// [`Dense`] or [`Sparse`].
 pub trait Blocks: Held {}
@@ -29,8 +29,8 @@ pub trait Held: Sized {
 pub struct Dense {
     shape: Shape,
     splits: Range<u32>,
-    bytes: Vec<u8>,
-    /// Where block 0 would be. The first block held starts a cache line.
+    bytes: MmapMut,
+    /// Where block 0 would be.
     origin: usize,
 }
 
@@ -38,14 +38,12 @@ impl Dense {
     /// Empty splits. Memory is taken from the system as it is first written.
     pub fn new(shape: Shape, splits: Range<u32>) -> Result<Self, Error> {
         let needed = splits.len() as u64 * shape.split_bytes() as u64;
-        let length = usize::try_from(needed + CACHE_LINE as u64).unwrap_or(usize::MAX);
-        // A zeroed allocation cannot fail softly, so a plain one is tried first.
-        let mut trial = Vec::<u8>::new();
-        trial.try_reserve_exact(length).map_err(|_| Error::Memory(needed))?;
-        drop(black_box(trial));
-        let bytes = vec![0; length];
-        let start = bytes.as_ptr().addr().wrapping_neg() % CACHE_LINE;
-        let origin = start.wrapping_sub((splits.start as usize).wrapping_mul(shape.split_bytes()));
+        let length = usize::try_from(needed).unwrap_or(usize::MAX);
+        let bytes = MmapMut::map_anon(length).map_err(|_| Error::Memory(needed))?;
+        // Lookups fall anywhere, so with small pages most would miss the TLB. It is only advice.
+        #[cfg(target_os = "linux")]
+        let _ = bytes.advise(memmap2::Advice::HugePage);
+        let origin = (splits.start as usize).wrapping_mul(shape.split_bytes()).wrapping_neg();
         Ok(Self { shape, splits, bytes, origin })
     }
 

@@ -82,7 +82,8 @@ impl<B: Blocks> Filter<B> {
         vector::contains(self, key)
     }
 
-    /// As [`contains`](Self::contains), without vector instructions: to test and measure them by.
+    /// As [`contains`](Self::contains), without vector instructions while there is one sub-filter:
+    /// to test and measure them by.
     #[inline]
     pub fn contains_portable(&self, key: KeyHash) -> bool {
         self.contains_by(key, cells::bits_pass)
@@ -91,8 +92,17 @@ impl<B: Blocks> Filter<B> {
     /// Always inlined, so that it is compiled for its caller's instructions.
     #[inline(always)]
     pub(crate) fn contains_by(&self, key: KeyHash, bits_pass: impl BitsPass) -> bool {
+        // In a loop, the compiler works out every probe of both blocks ahead of the first load.
+        if let [only] = &self.parts[..] {
+            return only.claims_by(key, bits_pass);
+        }
+        self.any_claims(key)
+    }
+
+    #[inline(never)]
+    fn any_claims(&self, key: KeyHash) -> bool {
         for part in &self.parts {
-            if part.claims_by(key, &bits_pass) {
+            if part.claims_by(key, vector::passes) {
                 return true;
             }
         }

@@ -87,6 +87,8 @@ async fn main() {
         let load = async move { Ok::<_, Infallible>(Arc::new(row(key))) };
         quick.get_or_insert_async(&key, load).await
     };
+    let rows: Vec<_> = (0..keys).map(|key| Arc::new(row(key))).collect();
+    let floor = async |key| rows[key as usize].clone();
     // One cache after another, or the rows of all would lie side by side in memory.
     for cache in [&plain, &limited] {
         let cache = cache.clone();
@@ -101,9 +103,9 @@ async fn main() {
     (0..keys).for_each(|key| drop(wait(quick(key))));
 
     println!(
-        "| Hit in ns (99th percentile) | Seawall | moka | quick_cache | Seawall with every limit |"
+        "| Hit in ns (99th percentile) | Seawall | moka | quick_cache | Seawall with every limit | Only cloning the `Arc` |"
     );
-    println!("|---|--:|--:|--:|--:|");
+    println!("|---|--:|--:|--:|--:|--:|");
     for (work, keys, threads) in [
         (format!("Zipf over {keys} keys, one thread"), keys, 1),
         (format!("Zipf over {keys} keys, two threads"), keys, 2),
@@ -117,6 +119,7 @@ async fn main() {
                 turn(traces, &moka),
                 turn(traces, &quick),
                 turn(traces, &ours_limited),
+                turn(traces, &floor),
             ]
         };
         let rounds: Vec<_> = (0..TURNS).map(round).collect();
@@ -128,7 +131,7 @@ async fn main() {
             let ratio = format!(", {:.2}×", mean / median(0, 0));
             format!("{mean:.0} ({tail:.0}){}", if cache == 0 { "" } else { &ratio })
         };
-        println!("| {work} | {} |", [0, 1, 2, 3].map(cell).join(" | "));
+        println!("| {work} | {} |", [0, 1, 2, 3, 4].map(cell).join(" | "));
     }
     let stats = [plain.stats(), limited.stats()];
     assert!(stats.iter().all(|it| it.queries == keys && it.refused == 0), "every read was a hit");

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::clock::Moment;
 use crate::entry::Entry;
+use crate::policy::freshness::Life;
 
 /// Where an answer came from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -35,8 +36,13 @@ pub struct Lookup<V> {
 impl<V> Lookup<V> {
     #[inline]
     pub(crate) fn fresh(entry: Entry<V>, source: Source, now: Moment) -> Self {
-        let (age, left) = (now.0 - entry.life.born.0, entry.life.fresh_until.0 - now.0);
-        Self { value: entry.value, source, age, left: left.max(0), shared: false }
+        Self::of(entry.value, entry.life, source, now)
+    }
+
+    #[inline]
+    pub(crate) fn of(value: Option<Arc<V>>, life: Life, source: Source, now: Moment) -> Self {
+        let (age, left) = (now.0 - life.born.0, life.fresh_until.0 - now.0);
+        Self { value, source, age, left: left.max(0), shared: false }
     }
 
     pub(crate) fn stale(entry: Entry<V>, source: Source, since: Moment, now: Moment) -> Self {

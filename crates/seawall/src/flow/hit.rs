@@ -18,28 +18,29 @@ use crate::{Key, Lookup, Source, Value};
 
 impl<K: Key, V: Value> Engine<K, V> {
     /// A fresh local entry that needs no word from the store. All else is left to `read`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn hit<Q>(self: &Arc<Self>, payer: Payer, key: &Q) -> Option<Lookup<V>>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
         let (now, trusted_until) = (self.clock.ceiling(), self.contact.trusted_until());
-        let entry = self.local.hit(key)?;
-        if now >= self.life_within(trusted_until, &entry).fresh_until
-            || self.must_be_current(entry.is_absence())
-        {
-            return None;
-        }
-        if self.layers.apply_to(payer) && !self.pay_for_hit(payer, &entry) {
-            return None;
-        }
-        if self.refresh_is_due(&entry, now) {
-            self.refresh(key.to_owned(), &entry);
-        }
+        let (value, life) = self.local.hit(
+            key,
+            #[inline(always)]
+            |entry| {
+                let served = now < self.life_within(trusted_until, entry).fresh_until
+                    && !self.must_be_current(entry.is_absence())
+                    && (!self.layers.apply_to(payer) || self.pay_for_hit(payer, entry));
+                if served && self.refresh_is_due(entry, now) {
+                    self.refresh(key.to_owned(), entry);
+                }
+                served
+            },
+        )?;
         self.sampler.offer(|| key.to_owned());
         self.heat.note(key, self.counters.raise(Count::Local, 1), now);
-        Some(Lookup::fresh(entry, Source::Local, now))
+        Some(Lookup::of(value, life, Source::Local, now))
     }
 
     #[inline]

@@ -9,12 +9,14 @@ use std::any::Any;
 use std::borrow::Borrow;
 use std::cell::{Cell, RefCell};
 use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use quick_cache::DefaultHashBuilder;
 use thread_local::ThreadLocal;
 
 use crate::entry::Entry;
+use crate::policy::freshness::Life;
 
 const SLOTS: usize = 2048;
 const SAMPLE: u64 = 64;
@@ -32,6 +34,8 @@ pub(super) struct Front {
 #[repr(align(128))]
 struct Copies<K, V> {
     turn: Cell<u64>,
+    /// Part of the hash of each slot's key, so that most other keys need not look at the slot.
+    marks: [Cell<u16>; SLOTS],
     slots: RefCell<Vec<Option<Slot<K, V>>>>,
 }
 
@@ -50,70 +54,79 @@ impl Front {
         }
     }
 
-    /// This thread's copy of the key's entry, or else what `shared` finds.
-    #[inline]
+    /// This thread's copy of the key's entry, or else what `shared` finds, if `accept` takes it.
+    #[inline(always)]
     pub(super) fn get<K, V, Q>(
         &self,
         key: &Q,
         shared: impl FnOnce() -> Option<Entry<V>>,
-    ) -> Option<Entry<V>>
+        accept: impl FnOnce(&Entry<V>) -> bool,
+    ) -> Option<(Option<Arc<V>>, Life)>
     where
         K: Borrow<Q> + Send + 'static,
         V: Send + Sync + 'static,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        let new =
-            || Box::new(Copies::<K, V> { turn: Cell::new(0), slots: RefCell::default() }) as _;
-        let copies = self.threads.get_or(new).downcast_ref::<Copies<K, V>>()?;
-        let slot = self.slot(key);
-        // Read before the entry is, so that a copy made during a change is void.
-        let version = self.versions[slot].load(SeqCst);
+        let copies = self.threads.get_or(Copies::<K, V>::boxed).downcast_ref::<Copies<K, V>>()?;
+        let (slot, mark) = self.slot(key);
         // Multiples of the golden ratio fall evenly on any pattern of reads that repeats.
         let turn = copies.turn.get().wrapping_add(0x9e37_79b9_7f4a_7c15);
         copies.turn.set(turn);
-        let sampled = turn < u64::MAX / SAMPLE;
-        if !sampled
-            && let Some(Some(copy)) = copies.slots.borrow().get(slot)
-            && (copy.key.borrow() == key) & (copy.version == version)
+        if turn < u64::MAX / SAMPLE {
+            // Read before the entry is, so that a copy made during a change is void.
+            let version = self.versions[slot].load(SeqCst);
+            let entry = shared()?;
+            copies.keep((slot, mark), key, version, &entry);
+            return accept(&entry).then_some((entry.value, entry.life));
+        }
+        if copies.marks[slot].get() == mark
+            && let Ok(slots) = copies.slots.try_borrow()
+            && let Some(Some(Slot { key: held, version, entry })) = slots.get(slot)
+            && (held.borrow() == key) & (*version == self.versions[slot].load(SeqCst))
         {
-            return Some(copy.entry.clone());
+            return accept(entry).then(|| (entry.value.clone(), entry.life));
         }
         let entry = shared()?;
-        if sampled && entry.size <= LARGEST {
-            copies.keep(slot, key, version, entry.clone());
-        }
-        Some(entry)
+        accept(&entry).then_some((entry.value, entry.life))
     }
 
     /// Call it after the shared tier has changed.
     pub(super) fn void(&self, key: &impl Hash) {
-        self.versions[self.slot(key)].fetch_add(1, SeqCst);
+        self.versions[self.slot(key).0].fetch_add(1, SeqCst);
     }
 
     #[inline]
-    fn slot<Q: Hash + ?Sized>(&self, key: &Q) -> usize {
-        self.hasher.hash_one(key) as usize % SLOTS
+    fn slot<Q: Hash + ?Sized>(&self, key: &Q) -> (usize, u16) {
+        let hash = self.hasher.hash_one(key);
+        (hash as usize % SLOTS, (hash >> 48) as u16)
     }
 }
 
-impl<K, V> Copies<K, V> {
+impl<K: Send + 'static, V: Send + Sync + 'static> Copies<K, V> {
+    #[cold]
+    fn boxed() -> Box<dyn Any + Send> {
+        let marks = [const { Cell::new(0) }; SLOTS];
+        Box::new(Self { turn: Cell::new(0), marks, slots: RefCell::default() })
+    }
+
     /// Allocates only until the slots have room for their keys.
     #[cold]
-    fn keep<Q: ToOwned<Owned = K> + ?Sized>(
-        &self,
-        slot: usize,
-        key: &Q,
-        version: u64,
-        entry: Entry<V>,
-    ) {
-        let mut slots = self.slots.borrow_mut();
+    fn keep<Q>(&self, (slot, mark): (usize, u16), key: &Q, version: u64, entry: &Entry<V>)
+    where
+        Q: ToOwned<Owned = K> + ?Sized,
+    {
+        let Ok(mut slots) = self.slots.try_borrow_mut() else { return };
+        if entry.size > LARGEST {
+            return;
+        }
         slots.resize_with(SLOTS, || None);
+        self.marks[slot].set(mark);
         match &mut slots[slot] {
             Some(copy) => {
                 key.clone_into(&mut copy.key);
-                (copy.version, copy.entry) = (version, entry);
+                (copy.version, copy.entry) = (version, entry.clone());
             }
-            empty => *empty = Some(Slot { key: key.to_owned(), version, entry }),
+            empty => *empty = Some(Slot { key: key.to_owned(), version, entry: entry.clone() }),
         }
     }
 }

@@ -18,6 +18,7 @@ use quick_cache::{DefaultHashBuilder, Lifecycle, OptionsBuilder, Weighter};
 
 use self::front::Front;
 use crate::entry::Entry;
+use crate::policy::freshness::Life;
 use crate::{Key, MAX_KEY_BYTES};
 
 /// What the map and the allocator spend on an entry, beyond the types' own sizes.
@@ -60,16 +61,25 @@ impl<K: Key, V: Send + Sync + 'static> Local<K, V> {
         (entry.era == self.era.load(SeqCst)).then_some(entry)
     }
 
-    /// As [`get`](Self::get), with no lock for a key that this thread reads often.
-    #[inline]
-    pub(crate) fn hit<Q>(&self, key: &Q) -> Option<Entry<V>>
+    /// As [`get`](Self::get), with no lock for a key that this thread reads often. Gives the
+    /// value and the life of an entry that `accept` takes.
+    #[inline(always)]
+    pub(crate) fn hit<Q>(
+        &self,
+        key: &Q,
+        accept: impl FnOnce(&Entry<V>) -> bool,
+    ) -> Option<(Option<Arc<V>>, Life)>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        let entry =
-            self.front.get(key, || self.values.get(key).or_else(|| self.absences.get(key)))?;
-        (entry.era == self.era.load(SeqCst)).then_some(entry)
+        self.front.get(
+            key,
+            #[inline(always)]
+            || self.values.get(key).or_else(|| self.absences.get(key)),
+            #[inline(always)]
+            |entry| entry.era == self.era.load(SeqCst) && accept(entry),
+        )
     }
 
     pub(crate) fn keep(&self, key: &K, entry: Entry<V>) {
