@@ -30,12 +30,11 @@ async fn main() {
     }
     if wanted("memory") {
         bounded_memory().await;
+        connection_memory().await;
     }
     if wanted("scale") {
-        println!(
-            "\n| Keys | Connections | Bytes an entry, beyond key and value | KiB a connection, RESP / HTTP | RESP | HTTP |"
-        );
-        println!("|--:|--:|--:|--:|--:|--:|");
+        println!("\n| Keys | Connections | Bytes an entry, beyond key and value | RESP | HTTP |");
+        println!("|--:|--:|--:|--:|--:|");
         at_scale(1_000_000, 1000).await;
         at_scale(10_000_000, 10_000).await;
     }
@@ -137,21 +136,27 @@ async fn at_scale(keys: u64, connections: usize) {
     fill(&ours, keys).await;
     let beyond =
         (process.memory() - empty) / keys - (VALUE_BYTES + FIRST_KEY.to_string().len()) as u64;
-    let (mut sizes, mut cells) = (Vec::new(), Vec::new());
+    let mut cells = Vec::new();
     for (request, port) in [(RESP, ours.resp), (HTTP, ours.http)] {
-        let (load, before) = (Load { request, keys, connections, pipeline: 1 }, process.memory());
-        let mut open = load.connect(port).await;
-        load.turn(process, &mut open).await;
-        sizes.push(
-            (process.memory().saturating_sub(before) / connections as u64 / 1024).to_string(),
-        );
-        open.clear();
+        let load = Load { request, keys, connections, pipeline: 1 };
         cells.push(cell(medians(load, [(process, port)]).await[0]));
         pause(2000).await;
     }
-    println!(
-        "| {keys} | {connections} | {beyond} | {} | {} |",
-        sizes.join(" / "),
-        cells.join(" | ")
-    );
+    println!("| {keys} | {connections} | {beyond} | {} |", cells.join(" | "));
+}
+
+/// On a new server for each protocol, so that neither reuses what the other has freed.
+async fn connection_memory() {
+    let table = peers::table(USUAL.keys);
+    for (name, request) in [("RESP", RESP), ("HTTP", HTTP)] {
+        let ours = Seawall::start(&table, "").await;
+        fill(&ours, USUAL.keys).await;
+        let (process, load) =
+            (&ours.server.process, Load { request, connections: 10_000, ..USUAL });
+        let before = process.memory();
+        let mut open = load.connect(if name == "RESP" { ours.resp } else { ours.http }).await;
+        load.turn(process, &mut open).await;
+        let each = (process.memory() - before) / load.connections as u64;
+        println!("\nEach of 10,000 {name} connections takes {} KiB.", each / 1024);
+    }
 }

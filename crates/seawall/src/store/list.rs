@@ -29,6 +29,7 @@ pub(crate) const MAX_EMPTY_GROUPS: usize = 1000;
 
 /// All that nodes must agree on to share a list.
 #[derive(Debug, Clone)]
+#[cfg_attr(not(feature = "redis"), allow(dead_code))]
 pub(crate) struct Shape {
     pub(crate) name: String,
     pub(crate) identity: String,
@@ -39,6 +40,7 @@ pub(crate) struct Shape {
     pub(crate) longest_fill: Duration,
 }
 
+#[cfg_attr(not(feature = "redis"), allow(dead_code))]
 impl Shape {
     pub(crate) fn describe(&self) -> String {
         let Self { name, identity, ascending, keep, max_rows, .. } = self;

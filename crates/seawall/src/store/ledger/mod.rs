@@ -31,6 +31,7 @@ pub(crate) const TOKEN: f64 = 1e6;
 
 /// What a node holds and wants. Every number is below 2^53, which is all that Lua can hold.
 #[derive(Debug, Clone, Copy, Default)]
+#[cfg_attr(not(feature = "redis"), allow(dead_code))]
 pub(crate) struct Report {
     pub(crate) node: u64,
     /// Counts the node's reports, so that one that is repeated or late changes nothing.
