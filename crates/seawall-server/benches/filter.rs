@@ -135,6 +135,7 @@ async fn counting() {
     let start =
         async |mirror| node(&redis.url(), table.clone(), counting.clone().mirror(mirror)).await;
     let nodes = [start(true).await, start(true).await, start(false).await];
+    let first_build = table.scans();
     for value in [Some("new"), Some("changed"), None] {
         let write = async |key: u64| match (&nodes[key as usize % 2], value) {
             (node, Some(value)) => drop(node.put(&key, value.into()).await.unwrap()),
@@ -144,7 +145,8 @@ async fn counting() {
     }
     // For the keeper to fold in the last of them.
     pause(3000).await;
-    println!("{ROWS} rows inserted, updated and deleted, with {} key scan(s)", table.scans());
+    let scans = table.scans() - first_build;
+    println!("{ROWS} rows inserted, updated and deleted, with {scans} key scan(s) meanwhile");
     for (name, node) in ["the keeper", "another mirror", "no mirror"].into_iter().zip(&nodes) {
         let forgotten = ROWS - passing(node, ROWS..2 * ROWS).await;
         let lost = ROWS - passing(node, 0..ROWS).await;
