@@ -25,8 +25,9 @@ impl Lease {
     }
 
     /// A renewal that fails needs no handling: the fill is refused if the lease was lost.
-    pub(crate) async fn renew(&self, span: Duration) {
-        let _ = self.store.renew(&self.slot, self.token, span).await;
+    pub(crate) fn renew(&self, span: Duration) -> impl Future<Output = ()> + use<> {
+        let (store, slot, token) = (self.store.clone(), self.slot.clone(), self.token);
+        async move { _ = store.renew(&slot, token, span).await }
     }
 
     /// The milliseconds that the record may be kept, or `None` if the lease was gone.

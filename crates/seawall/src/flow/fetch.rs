@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
+use tokio::time::{Instant, sleep_until};
 use tracing::{Instrument, debug_span};
 
 use super::hot::Spread;
 use super::load::Load;
-use super::{Engine, together};
+use super::{CALLS_AT_ONCE, Engine};
 use crate::clock::Moment;
 use crate::defence::flight::Pilot;
 use crate::defence::gate::Evidence;
@@ -46,16 +48,8 @@ impl<K: Key, V: Value> Engine<K, V> {
         let give_up = self.clock.now() + self.budget.load_deadline() + 2 * self.settings.lease;
         let mut waiting: Vec<_> = errands.into_iter().filter_map(|e| self.look_again(e)).collect();
         for attempt in 0.. {
-            let mut loads = Vec::new();
             let span = debug_span!("fetch", cache = self.name, keys = waiting.len(), attempt);
-            let asks = together(waiting.drain(..).map(|errand| self.ask(errand)));
-            for next in asks.instrument(span).await {
-                match next {
-                    Next::Done => {}
-                    Next::Load(load) => loads.push(load),
-                    Next::AskAgain(errand) => waiting.push(errand),
-                }
-            }
+            let loads = self.ask_all(&mut waiting).instrument(span).await;
             if waiting.is_empty() {
                 return self.load(loads).await;
             }
@@ -85,22 +79,53 @@ impl<K: Key, V: Value> Engine<K, V> {
         Some(errand)
     }
 
+    /// Gives the loads to make, and leaves in `waiting` the errands that must ask again. Leases
+    /// that come early are renewed, for another key's shard may hang.
+    async fn ask_all(self: &Arc<Self>, waiting: &mut Vec<Errand<K, V>>) -> Vec<Load<K, V>> {
+        let asks: Vec<_> = waiting.drain(..).map(|errand| self.ask(errand)).collect();
+        let mut asks = stream::iter(asks).buffer_unordered(CALLS_AT_ONCE);
+        let mut renewal = Instant::now() + self.renewal_period();
+        let mut loads = Vec::new();
+        loop {
+            tokio::select! {
+                biased;
+                next = asks.next() => match next {
+                    Some(Next::Done) => {}
+                    Some(Next::Load(load)) => loads.push(load),
+                    Some(Next::AskAgain(errand)) => waiting.push(errand),
+                    None => return loads,
+                },
+                () = sleep_until(renewal), if !loads.is_empty() => {
+                    self.spawn(self.renew(&loads));
+                    renewal = Instant::now() + self.renewal_period();
+                }
+            }
+        }
+    }
+
     async fn ask(self: &Arc<Self>, mut errand: Errand<K, V>) -> Next<K, V> {
-        let sent = self.clock.now();
         let name = errand.key.name.clone();
-        let epoch = self.contact.epoch(sent).filter(|_| !self.backlog.covers(&name));
+        let epoch_at = |now| self.contact.epoch(now).filter(|_| !self.backlog.covers(&name));
+        let mut sent = self.clock.now();
+        let mut epoch = epoch_at(sent);
         // Going on to load without a lease would turn a refusal into a stampede.
         if let Err(refusal) = self.pay_for_fetch(&errand, epoch.is_some()) {
             errand.pilot.fail(refusal);
             return Next::Done;
         }
+        let spread = if epoch.is_some() { self.read_copy(&errand).await } else { Spread::Home };
+        let place = match spread {
+            Spread::Found(record) => return self.take(errand, &record, sent, Self::land_copy),
+            Spread::Missing(place) => {
+                // An epoch may have ended meanwhile, and a fetch in it would drop the next one's entry.
+                sent = self.clock.now();
+                epoch = epoch_at(sent);
+                Some(place)
+            }
+            Spread::Home => None,
+        };
         let Some(epoch) = epoch else {
             return Next::Load(Load { errand, lease: None });
-        };
-        let place = match self.read_copy(&errand).await {
-            Spread::Found(record) => return self.take(errand, &record, sent, Self::land_copy),
-            Spread::Missing(place) => Some(place),
-            Spread::Home => None,
         };
         let slot = Slot { name, epoch };
         let token = fastrand::u64(..);

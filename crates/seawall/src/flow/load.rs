@@ -58,11 +58,19 @@ impl<K: Key, V: Value> Engine<K, V> {
     }
 
     async fn keep_renewing(&self, loads: &[Load<K, V>]) -> Infallible {
-        let span = self.settings.lease;
         loop {
-            tokio::time::sleep(span / 3).await;
-            together(loads.iter().filter_map(|load| Some(load.lease.as_ref()?.renew(span)))).await;
+            tokio::time::sleep(self.renewal_period()).await;
+            self.renew(loads).await;
         }
+    }
+
+    pub(super) fn renewal_period(&self) -> Duration {
+        self.settings.lease / 3
+    }
+
+    pub(super) fn renew(&self, loads: &[Load<K, V>]) -> impl Future<Output: Send> + use<K, V> {
+        let leases = loads.iter().filter_map(|load| load.lease.as_ref());
+        together(leases.map(|lease| lease.renew(self.settings.lease)).collect::<Vec<_>>())
     }
 
     async fn fill(

@@ -209,7 +209,10 @@ impl<K: Key, V: Value> Engine<K, V> {
     }
 }
 
-/// Runs a batch's calls to the store together, few enough at a time that each meets its deadline.
+/// Few enough calls to the store that each meets its deadline.
+const CALLS_AT_ONCE: usize = 256;
+
+/// Runs a batch's calls to the store together.
 async fn together<F: Future>(calls: impl IntoIterator<Item = F>) -> Vec<F::Output> {
-    stream::iter(calls.into_iter().collect::<Vec<_>>()).buffered(256).collect().await
+    stream::iter(calls.into_iter().collect::<Vec<_>>()).buffered(CALLS_AT_ONCE).collect().await
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::link::Part;
-use super::scenario::{Scenario, pause};
+use super::scenario::{KEYS, Scenario, pause};
 use super::world::{Node, World};
 use crate::{Cache, Consistency, Written};
 
@@ -101,5 +101,53 @@ async fn a_node_does_not_read_a_copy_after_its_own_write_before_it_has_heard_of_
                 drop(cache.write_with(&KEY, async { Ok(Written::Value(value + 1)) }).await.unwrap())
             }
         }
+    }
+}
+
+/// `KEY` is hot on the first node, whose reads of copies take up to 300 ms to fail.
+async fn with_hung_copies() -> (Arc<World>, [Cache<u64, u64>; 2]) {
+    let [(node, a), (_, b)] = two_nodes(|it| {
+        (it.local_memory, it.max_batch) = (0, 4);
+        (it.store_timeout, it.lease, it.wait) = (300, 45, 500);
+    })
+    .await;
+    a.declare_hot(&[KEY]).unwrap();
+    cut(&node, &[Part::Copies], HOUR);
+    (node.world.clone(), [a, b])
+}
+
+fn loads(world: &World, key: u64) -> usize {
+    world.history.lock().calls.iter().filter(|call| call.loads.contains(&key)).count()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_keeps_its_leases_while_another_key_waits_for_a_copy() {
+    let (world, [a, b]) = with_hung_copies().await;
+    pause(500).await;
+    read(&a).await;
+    for key in 1..KEYS {
+        let other = async {
+            pause(20).await;
+            b.get(&key).await
+        };
+        let batch = [KEY, key];
+        tokio::try_join!(biased; a.get_many(&batch), other).unwrap();
+        assert_eq!(loads(&world, key), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_that_waits_for_a_copy_through_a_clear_goes_on_in_the_new_epoch() {
+    let (world, [a, b]) = with_hung_copies().await;
+    for clears in 1..10 {
+        pause(500).await;
+        read(&a).await;
+        let other = async {
+            b.clear().await.unwrap();
+            pause(20).await;
+            read(&b).await
+        };
+        tokio::join!(biased; read(&a), other);
+        assert_eq!(loads(&world, KEY), 1 + clears);
     }
 }

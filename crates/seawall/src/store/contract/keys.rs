@@ -222,6 +222,16 @@ pub(super) async fn another_epoch_starts_afresh(store: Shared) {
     assert!(!new.end(A, Some(&record(4))).await);
 }
 
+pub(super) async fn a_lease_from_an_old_epoch_changes_nothing(store: Shared) {
+    let old = Key::new(&store, "k");
+    let new = Key(store.clone(), Slot { epoch: Epoch(2), ..old.1.clone() });
+    assert_eq!([old.fetch(A).await, new.fetch(B).await], [Leased(None), Leased(None)]);
+    store.renew(&old.1, A, LONG).await.unwrap();
+    assert_eq!(old.fill(A, &record(1)).await, None);
+    store.release(&old.1, A).await.unwrap();
+    assert!(new.fill(B, &record(2)).await.is_some());
+}
+
 pub(super) async fn every_call_is_safe_twice(store: Shared) {
     let key = Key::new(&store, "k");
     assert_eq!([key.fetch(A).await, key.fetch(A).await], [Leased(None), Leased(None)]);

@@ -35,6 +35,7 @@ async fn holds(open: impl Fn(&str) -> Shared) {
         keys::only_a_clean_mark_stores,
         keys::an_end_overlaps_open_writes,
         keys::another_epoch_starts_afresh,
+        keys::a_lease_from_an_old_epoch_changes_nothing,
         keys::every_call_is_safe_twice,
         keys::any_text_is_a_key_of_its_own,
         feed::events_come_in_order_and_in_pages,

@@ -33,12 +33,17 @@ struct Mark {
 }
 
 impl KeyState {
-    /// Drops what has expired or belongs to another epoch.
-    pub(super) fn tidy(&mut self, epoch: Epoch, now: Instant) {
+    /// Drops what belongs to another epoch. A call that needs a lease does not come this way, so
+    /// that a load from an old epoch harms nothing in the new one.
+    pub(super) fn enter(&mut self, epoch: Epoch) -> &mut Self {
         if self.epoch.replace(epoch) != Some(epoch) {
             (self.entry, self.lease) = (None, None);
             self.overlap_all();
         }
+        self
+    }
+
+    pub(super) fn expire(&mut self, now: Instant) {
         self.entry.take_if(|kept| kept.keep_until <= now);
         self.marks.retain(|mark| mark.deadline > now);
     }

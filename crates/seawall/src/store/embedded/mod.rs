@@ -60,7 +60,7 @@ impl Embedded {
         let now = Instant::now();
         let mut keys = self.keys.lock();
         let state = keys.entry(slot.name.clone()).or_default();
-        state.tidy(slot.epoch, now);
+        state.expire(now);
         let result = step(state, now);
         if !self.shared {
             state.drop_entry();
@@ -88,7 +88,7 @@ impl Backend for Embedded {
     }
 
     async fn fetch(&self, slot: &Slot, ask: Ask) -> Result<Fetched, Error> {
-        Ok(self.step(slot, |key, now| key.fetch(ask, now)))
+        Ok(self.step(slot, |key, now| key.enter(slot.epoch).fetch(ask, now)))
     }
 
     async fn peek(&self, slot: &Slot) -> Result<Peeked, Error> {
@@ -111,12 +111,12 @@ impl Backend for Embedded {
     }
 
     async fn begin(&self, slot: &Slot, mark: u64, deadline: Duration) -> Result<(), Error> {
-        self.step(slot, |key, now| key.begin(mark, now + deadline));
+        self.step(slot, |key, now| key.enter(slot.epoch).begin(mark, now + deadline));
         Ok(())
     }
 
     async fn end(&self, slot: &Slot, mark: u64, record: Option<&Record>) -> Result<bool, Error> {
-        Ok(self.step(slot, |key, now| key.end(mark, record, now)))
+        Ok(self.step(slot, |key, now| key.enter(slot.epoch).end(mark, record, now)))
     }
 
     async fn append(
