@@ -204,17 +204,22 @@ impl Backend for Link {
         let sent = self.0.world.now();
         let end = self.carry((Part::Feed, "join"), |to| async move { to.join().await }).await?;
         self.0.behind.store(false, SeqCst);
+        self.0.heard.store(end.number, SeqCst);
         self.heard(sent, Vec::new(), true);
         Ok(end)
     }
 
     async fn read(&self, after: &Position) -> Result<Page, Error> {
-        let (sent, after) = (self.0.world.now(), after.clone());
+        let (sent, from, after) = (self.0.world.now(), after.number, after.clone());
         let page = self.carry((Part::Feed, "read"), |to| async move { to.read(&after).await });
         match page.await? {
             Page::Events(events) if !self.0.behind.load(SeqCst) => {
-                let keys = events.iter().filter_map(|event| event.change.name()?.parse().ok());
-                self.heard(sent, keys.collect(), false);
+                // The filter's keeper reads old events again, which tells the local tier nothing.
+                if from >= self.0.heard.load(SeqCst) {
+                    self.0.heard.store(from + events.len() as u64, SeqCst);
+                    let keys = events.iter().filter_map(|event| event.change.name()?.parse().ok());
+                    self.heard(sent, keys.collect(), false);
+                }
                 Ok(Page::Events(events))
             }
             _ => Ok(Page::Gap),

@@ -37,6 +37,8 @@ pub(super) struct Node {
     pub(super) partition: Mutex<Option<(&'static [Part], Stamp)>>,
     /// Its next read of the feed finds that it has fallen too far behind.
     pub(super) behind: AtomicBool,
+    /// The number of the last event that it has heard.
+    pub(super) heard: AtomicU64,
     /// How long the reply to its next call about a key is held up.
     pub(super) stall: AtomicU64,
     /// The change that is deleting each key, since a delete carries nothing to know it by.
@@ -94,6 +96,7 @@ impl World {
             world: self.clone(),
             partition: Mutex::default(),
             behind: AtomicBool::new(false),
+            heard: AtomicU64::new(0),
             stall: AtomicU64::new(0),
             deleting: Mutex::default(),
             dead: AtomicBool::new(false),
