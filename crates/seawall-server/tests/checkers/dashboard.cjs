@@ -53,7 +53,7 @@ async function look(page) {
   await page.press("#token", "Enter");
   const reads = await sendTraffic(page);
   assert.ok(await page.locator("#login").isHidden());
-  await page.getByText(`${reads.toLocaleString("en")} since start`).waitFor();
+  await page.getByText(`${reads.toLocaleString("en")} since start`, { exact: true }).waitFor();
 
   const numbers = async (selector) => {
     const texts = await page.locator(selector).allTextContents();
