@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use seawall_testkit::{Cluster, eventually, pause};
+use seawall_testkit::{Cluster, Redis, eventually, pause};
 
 use super::Fleet;
 use super::support::run;
@@ -91,6 +91,23 @@ pub(crate) async fn strike(fleet: &Fleet, cluster: &mut Cluster) -> &'static str
                 && !server.says("INFO replication", "master_link_status:down").await
         })
         .await;
+        drop_strays(server).await;
     }
     fault
+}
+
+/// A server that was once a replica restarts from the snapshot of its last full sync, which may
+/// hold keys of slots that have moved since. Redis marks those slots as importing, and no slot
+/// could be moved until the marks and the keys are gone.
+async fn drop_strays(server: &Redis) {
+    let members: String = server.query("CLUSTER NODES").await;
+    let marks = members.split_whitespace().filter_map(|it| it.strip_prefix('[')?.split_once("-<-"));
+    let slots: Vec<_> = marks.map(|(slot, _)| slot).collect();
+    for slot in &slots {
+        server.run(&format!("CLUSTER SETSLOT {slot} STABLE")).await;
+    }
+    if !slots.is_empty() {
+        server.run("FLUSHALL").await;
+        println!("a primary came back with keys of {} slots that had moved", slots.len());
+    }
 }
