@@ -30,6 +30,10 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    // Linux fills the allocator's freed pages again to make huge ones, so a process with a steady
+    // heap would go on growing. A sandbox that refuses this costs only that memory.
+    #[cfg(target_os = "linux")]
+    let _ = nix::sys::prctl::set_thp_disable(true);
     let format = log::start();
     let json = matches!(format, Ok(log::Format::Json));
     let Err(error) = format.and_then(|_| cli::run()) else { return ExitCode::SUCCESS };

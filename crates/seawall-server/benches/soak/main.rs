@@ -108,12 +108,18 @@ async fn main() {
     println!("the slowest answer took {:.1?}", traffic.slowest.borrow());
     println!("at most {} queries at once, of {CONCURRENCY}", busiest.get());
     assert!(!counts.contains_key("BROKEN promises") && busiest.get() <= CONCURRENCY);
-    for (column, what) in ["bytes", "handles"].iter().enumerate() {
-        let peak = |third: &[[u64; 2]]| third.iter().map(|it| it[column]).max().unwrap();
-        let peaks: Vec<_> = samples.chunks(samples.len().div_ceil(3)).map(peak).collect();
-        println!("the first node's peak {what} in each third: {peaks:?}");
-        assert!(peaks[peaks.len() - 1] <= peaks[0] * 5 / 4, "they grew");
-    }
+    let by_thirds = |column: usize| -> Vec<_> {
+        let range = |third: &[[u64; 2]]| {
+            let values = third.iter().map(|it| it[column]);
+            (values.clone().min().unwrap(), values.max().unwrap())
+        };
+        samples.chunks(samples.len().div_ceil(3)).map(range).collect()
+    };
+    let (bytes, handles) = (by_thirds(0), by_thirds(1));
+    println!("the first node's least and most in each third: {bytes:?} bytes, {handles:?} handles");
+    assert!(bytes[bytes.len() - 1].1 <= bytes[0].1 * 5 / 4, "its memory grew");
+    // Clients open more connections to a frozen node, so a leak shows in the least and not the most.
+    assert!(handles[handles.len() - 1].0 <= handles[0].0 * 5 / 4, "its handles grew");
 }
 
 /// Unaided, every gate rejects again and every node serves every row as SQL has it.

@@ -69,3 +69,11 @@ async fn connections_past_the_cap_are_told_to_retry() {
     drop(held);
     eventually("there is room", async || server.get("t/2").await.status == 404).await;
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_server_takes_no_transparent_huge_pages() {
+    let (server, _db) = limited("").await;
+    let status = std::fs::read_to_string(format!("/proc/{}/status", server.process.id())).unwrap();
+    assert!(status.contains("THP_enabled:\t0"), "{status}");
+}
