@@ -1,5 +1,6 @@
 //! The faults, one at a time.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
 use seawall_testkit::{Cluster, Redis, eventually, pause};
@@ -93,7 +94,35 @@ pub(crate) async fn strike(fleet: &Fleet, cluster: &mut Cluster) -> &'static str
         .await;
         drop_strays(server).await;
     }
+    adopt_lost_slots(cluster).await;
     fault
+}
+
+/// A failover that follows a move can leave a slot that no primary claims, and Redis does not mend
+/// that by itself.
+async fn adopt_lost_slots(cluster: &Cluster) {
+    let (mut lost, mut primaries) = (BTreeSet::from_iter(0..16384), Vec::new());
+    for server in &cluster.servers {
+        let members: String = server.query("CLUSTER NODES").await;
+        let Some(own) = members.lines().find(|it| it.contains("myself,master")) else { continue };
+        for range in own.split(' ').skip(8) {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            (first.parse::<u16>().unwrap()..=last.parse().unwrap())
+                .for_each(|it| _ = lost.remove(&it));
+        }
+        primaries.push(server);
+    }
+    let heir: String = primaries[0].query("CLUSTER MYID").await;
+    for slot in &lost {
+        for primary in &primaries {
+            primary.run(&format!("CLUSTER SETSLOT {slot} NODE {heir}")).await;
+        }
+    }
+    if !lost.is_empty() {
+        primaries[0].run("CLUSTER BUMPEPOCH").await;
+        println!("{} slots had no primary", lost.len());
+        pause(4000).await;
+    }
 }
 
 /// A server that was once a replica restarts from the snapshot of its last full sync, which may
