@@ -81,9 +81,7 @@ async fn postgres() {
 }
 
 fn peak_megabytes(server: &Server) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", server.process.id())).unwrap();
-    let kibibytes = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
-    kibibytes.parse::<f64>().unwrap() * 1024.0 / 1e6
+    server.process.peak_memory() as f64 / 1e6
 }
 
 /// An origin that has every key below a number.

@@ -16,7 +16,6 @@ use pair::{Database, Pair, following};
 use reqwest::Method;
 use seawall_testkit::{Mysql, Postgres, Process, pause};
 use serde_json::json;
-use support::Server;
 
 const ACCOUNTS: i64 = 100_000;
 
@@ -74,19 +73,14 @@ async fn measure(db: &impl Database, fill: &str, mut run: impl AsyncFnMut(&str))
 
     let leader = &pair.nodes[pair.leader().await];
     pair.shows("big/1000000", None).await;
-    let before = peak_memory(leader);
+    let before = leader.process.status("VmHWM");
     run(fill).await;
     let committed = Instant::now();
     pair.shows("big/1000000", Some(1)).await;
-    let (time, after) = (committed.elapsed(), peak_memory(leader));
+    let (time, after) = (committed.elapsed(), leader.process.status("VmHWM"));
     println!(
         "  a million rows at once: shown after {time:.1?}; peak memory {before} before, {after} after"
     );
-}
-
-fn peak_memory(node: &Server) -> String {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", node.process.id())).unwrap();
-    status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap().trim().into()
 }
 
 /// A minute of pgbench, with the follower killed after 20 seconds and the database after 40.

@@ -75,7 +75,7 @@ async fn cold_start() {
         let mut samples = Vec::new();
         for _ in 0..6 {
             tokio::time::sleep(PHASE).await;
-            samples.push(siege.servers.iter().map(resident_mib).max().unwrap());
+            samples.push(siege.servers.iter().map(|it| it.process.memory() >> 20).max().unwrap());
         }
         samples
     };
@@ -89,12 +89,6 @@ async fn cold_start() {
         let summary = summary(&answers, phase);
         println!("  {summary}; {running} running, {open} connections; largest node {memory} MiB");
     }
-}
-
-fn resident_mib(server: &support::Server) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", server.process.id())).unwrap();
-    let kib = status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap();
-    kib.parse::<u64>().unwrap() / 1024
 }
 
 async fn guessing(guesses: u32, misses: u32) {

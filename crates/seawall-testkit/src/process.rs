@@ -38,11 +38,25 @@ impl Process {
         self.0.id()
     }
 
+    /// One field of what Linux says of it, such as `VmHWM`.
+    pub fn status(&self, field: &str) -> String {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).expect("it runs");
+        let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+        value.expect("Linux gives the field").trim().into()
+    }
+
     /// Its resident memory, in bytes.
     pub fn memory(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).expect("it runs");
-        let size = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-        1024 * size.and_then(|size| size.trim().parse::<u64>().ok()).expect("Linux gives the size")
+        self.bytes("VmRSS")
+    }
+
+    /// The most that its [`memory`](Self::memory) has been.
+    pub fn peak_memory(&self) -> u64 {
+        self.bytes("VmHWM")
+    }
+
+    fn bytes(&self, field: &str) -> u64 {
+        1024 * self.status(field).trim_end_matches(" kB").parse::<u64>().expect("it is a size")
     }
 
     /// How many files and sockets it has open.

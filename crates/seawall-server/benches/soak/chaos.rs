@@ -10,12 +10,7 @@ use super::support::run;
 
 /// Makes a fault and waits until it is mended. Gives its name.
 pub(crate) async fn strike(fleet: &Fleet, cluster: &mut Cluster) -> &'static str {
-    let mut primaries = Vec::new();
-    for (index, server) in cluster.servers.iter().enumerate() {
-        if server.says("INFO replication", "role:master").await {
-            primaries.push(index);
-        }
-    }
+    let mut primaries = find_primaries(cluster).await;
     fastrand::shuffle(&mut primaries);
     let (one, other, span) = (primaries[0], primaries[1], fastrand::u64(300..6000));
     let fault = match fastrand::u8(..8) {
@@ -98,19 +93,30 @@ pub(crate) async fn strike(fleet: &Fleet, cluster: &mut Cluster) -> &'static str
     fault
 }
 
+async fn find_primaries(cluster: &Cluster) -> Vec<usize> {
+    let mut primaries = Vec::new();
+    for (index, server) in cluster.servers.iter().enumerate() {
+        if server.says("INFO replication", "role:master").await {
+            primaries.push(index);
+        }
+    }
+    primaries
+}
+
 /// A failover that follows a move can leave a slot that no primary claims, and Redis does not mend
 /// that by itself.
 async fn adopt_lost_slots(cluster: &Cluster) {
-    let (mut lost, mut primaries) = (BTreeSet::from_iter(0..16384), Vec::new());
-    for server in &cluster.servers {
-        let members: String = server.query("CLUSTER NODES").await;
-        let Some(own) = members.lines().find(|it| it.contains("myself,master")) else { continue };
+    let primaries: Vec<_> =
+        find_primaries(cluster).await.into_iter().map(|index| &cluster.servers[index]).collect();
+    let mut lost = BTreeSet::from_iter(0..16384);
+    for primary in &primaries {
+        let members: String = primary.query("CLUSTER NODES").await;
+        let own = members.lines().find(|it| it.contains("myself")).unwrap();
         for range in own.split(' ').skip(8) {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
             (first.parse::<u16>().unwrap()..=last.parse().unwrap())
                 .for_each(|it| _ = lost.remove(&it));
         }
-        primaries.push(server);
     }
     let heir: String = primaries[0].query("CLUSTER MYID").await;
     for slot in &lost {

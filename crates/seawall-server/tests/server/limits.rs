@@ -74,6 +74,5 @@ async fn connections_past_the_cap_are_told_to_retry() {
 #[tokio::test]
 async fn a_server_takes_no_transparent_huge_pages() {
     let (server, _db) = limited("").await;
-    let status = std::fs::read_to_string(format!("/proc/{}/status", server.process.id())).unwrap();
-    assert!(status.contains("THP_enabled:\t0"), "{status}");
+    assert_eq!(server.process.status("THP_enabled"), "0");
 }
