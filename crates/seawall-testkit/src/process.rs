@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::{Pid, Uid, User};
 
 /// A loopback port that nothing listens on. It lies below the range that outgoing connections
@@ -111,9 +112,11 @@ impl Process {
         clock.and_then(|clock| clock.now()).expect("it runs").into()
     }
 
-    /// Stops it from running, with its sockets open.
+    /// Stops it from running, with its sockets open. It returns once every thread has stopped.
     pub fn freeze(&self) {
         self.signal(Signal::SIGSTOP);
+        let until = WaitPidFlag::WSTOPPED | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
+        let _ = waitid(Id::Pid(Pid::from_raw(self.id() as i32)), until);
     }
 
     /// Lets it run again.

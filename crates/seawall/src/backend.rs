@@ -12,6 +12,7 @@ use crate::lists::store::ListStores;
 use crate::losses::Losses;
 use crate::repair::Repair;
 use crate::store::{Embedded, FeedStore, KeyStore};
+use crate::tags::store::TagStore;
 
 #[derive(Clone)]
 pub(crate) struct Backend {
@@ -24,6 +25,8 @@ pub(crate) struct Backend {
     pub(crate) filter: Option<Arc<dyn FilterStore>>,
     /// Without it, the reads of a hot key are not spread over copies.
     pub(crate) copies: Option<Arc<dyn CopyStore>>,
+    /// Without it, a node that joins knows only the tags that are still in the feed.
+    pub(crate) tags: Option<Arc<dyn TagStore>>,
     /// Without it, each node has the whole budget.
     pub(crate) budget: Option<Arc<dyn BudgetStore>>,
     /// Without it, the store never rolls back.
@@ -40,6 +43,7 @@ impl Backend {
             lists: store,
             filter: None,
             copies: None,
+            tags: None,
             budget: None,
             repair: None,
             losses: Arc::default(),
@@ -61,6 +65,7 @@ impl Backend {
         use crate::repair::store::redis::{RedisFeed, RedisShards};
         use crate::store::redis::{Names, RedisKeys};
         use crate::store::succession::Timing;
+        use crate::tags::store::redis::RedisTags;
         use crate::{AfterFailover, Consistency};
 
         let (names, losses) =
@@ -90,6 +95,7 @@ impl Backend {
                 names: names(),
                 large: Default::default(),
             })),
+            tags: Some(Arc::new(RedisTags { router: router(), names: names() })),
             budget: Some(Arc::new(store.clone())),
             repair: Some(repair),
             losses,

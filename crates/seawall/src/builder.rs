@@ -164,6 +164,15 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         self
     }
 
+    /// Says that `follower` announces changes to the rows that this cache's values are made from, as
+    /// [tags](Self::tags_with). Call it once for each such origin. The gate is not affected.
+    ///
+    /// Nothing says which rows an absence was made from, so it ends when any tag is invalidated.
+    pub fn depends_on(mut self, follower: &Follower) -> Self {
+        self.settings.depends_on.push(follower.clone());
+        self
+    }
+
     /// The bytes that the local tier may hold; 0 turns it off. Default: 64 MiB.
     pub fn local_memory(mut self, bytes: u64) -> Self {
         self.settings.local_memory = bytes;

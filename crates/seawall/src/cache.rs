@@ -3,6 +3,7 @@
 use std::borrow::Borrow;
 use std::hash::Hash;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::feed::Change;
 use crate::key::Named;
@@ -129,9 +130,15 @@ impl<K: Key, V: Value> Cache<K, V> {
     ///
     /// On an error, [`Error::write_outcome`] says whether the origin has the change.
     pub async fn put(&self, key: &K, value: V) -> Result<Arc<V>, Error> {
-        let stored = self.parts.writer.write(to_write(key)?, Some(value)).await?;
+        let stored = self.write(key, value).await?;
         let unread = || Error::new(ErrorKind::Origin, "`Origin::write` did not give the row back");
         stored.ok_or_else(|| unread().with_outcome(WriteOutcome::Committed))
+    }
+
+    /// As [`put`](Self::put), for an [`Origin::write`] after which the key may be absent, as when it
+    /// marks the row as deleted. `None` if the origin gave no row back.
+    pub async fn write(&self, key: &K, value: V) -> Result<Option<Arc<V>>, Error> {
+        self.parts.writer.write(to_write(key)?, Some(value)).await
     }
 
     /// **Deletes the row from the database** through [`Origin::delete`]. To drop only the entry, use
@@ -207,6 +214,13 @@ impl<K: Key, V: Value> Cache<K, V> {
     /// It fails if the store cannot be reached, and must then be called again.
     pub async fn mark_outdated(&self) -> Result<(), Error> {
         self.parts.invalidator.clear_softly(Flaw::Outdated).await
+    }
+
+    /// Waits until this node shows every write that was acknowledged before the call, and all that the
+    /// origins with [barriers](crate::Follower::with_barriers) had committed. Other nodes show those as
+    /// they would an invalidation. It fails if following has not got there within `longest`.
+    pub async fn sync(&self, longest: Duration) -> Result<(), Error> {
+        self.reader.feed.sync(longest).await
     }
 
     /// Starts a rebuild of the filter in the background, for every node. The old filter serves

@@ -63,6 +63,7 @@ mod redis;
 #[cfg_attr(not(feature = "redis"), allow(dead_code, reason = "only a fleet is repaired"))]
 mod repair;
 mod request_memory;
+mod rounds;
 mod safeguard;
 #[cfg(test)]
 mod schedules;

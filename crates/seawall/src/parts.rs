@@ -98,12 +98,12 @@ impl<K: Key, V: Value> Parts<K, V> {
         let (alone, uses_tags) = (!backend.is_shared, callbacks.tags.is_some());
         let lane = Lane::open(&budget, Owner::Cache, &name, settings.concurrency);
         let (clock, tasks) = (Clock::new(), Tasks::new(name.clone(), lane.health().clone()));
-        let (policy, lifetimes) = (ServePolicy::new(&settings, alone), Lifetimes::new(&settings));
-        let meter = admission.meter.clone();
+        let (lifetimes, meter) = (Lifetimes::new(&settings), admission.meter.clone());
 
         // The state that several parts share.
         let detector = HotKeyDetector::new(&settings.hot_keys);
-        let feed = Arc::new(Feed::new(backend.feed, alone, clock, settings.max_lag));
+        let feed = Arc::new(Feed::new(&name, backend.feed, alone, clock, &settings));
+        let policy = ServePolicy::new(&settings, feed.knows_all());
         let follower = settings.follower.as_ref().map(|it| it.register(&name, settings.max_lag));
         let listable = origin.keys().is_some();
         let gate = Arc::new(Gate::new(name.clone(), &settings.filter, listable, follower));
@@ -120,6 +120,7 @@ impl<K: Key, V: Value> Parts<K, V> {
             choose_ttl: callbacks.ttl,
             choose_tags: callbacks.tags,
             weigh: callbacks.weigh,
+            tags_void_absences: !settings.depends_on.is_empty(),
         });
 
         // The feed.
@@ -132,6 +133,7 @@ impl<K: Key, V: Value> Parts<K, V> {
             tasks: tasks.clone(),
             cache: name.clone(),
             losses: backend.losses.clone(),
+            tag_store: backend.tags.filter(|_| uses_tags),
         });
 
         // Reading.
@@ -192,7 +194,7 @@ impl<K: Key, V: Value> Parts<K, V> {
             cache: name.clone(),
             clock,
             policy,
-            hit_policy: policy.for_plain_hits(&settings),
+            hit_policy: policy.for_plain_hits(&settings, alone),
             admission,
             detector,
             sampler: Sampler::new(),

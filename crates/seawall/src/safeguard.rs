@@ -69,6 +69,14 @@ pub(crate) enum Safeguard {
     KeptPageNeedsCatchUp,
     /// The gate of a followed cache rejects only while following is current.
     GateNeedsFollower,
+    /// A barrier waits until the follower has reached the log's end.
+    BarrierAwaitsFollower,
+    /// A reader who has passed a barrier then reads the feed.
+    FeedFollowsBarrier,
+    /// While barriers fail, the store's entry is no answer for a reader who needs one.
+    FailedBarrierNeedsQuery,
+    /// In a cache with dependencies, an absence ends with any tag.
+    TagsVoidAbsences,
     /// Each change is repeated once a lagging origin must show it.
     ChangesAreRepeated,
     /// A node is granted only the slots that no other node holds.

@@ -11,6 +11,7 @@ pub(crate) const DAY: Duration = Duration::from_secs(24 * 3600);
 pub(crate) const TEN_YEARS: Duration = Duration::from_secs(3653 * 24 * 3600);
 
 /// How soon a write on another node shows on this one. A node's own writes always show at once.
+/// With [barriers](Follower::with_barriers), the same goes for any program's commit to the origin.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Consistency {
@@ -45,7 +46,10 @@ pub(crate) struct Settings {
     pub(crate) concurrency: Option<u32>,
     pub(crate) audit_rate: f64,
     pub(crate) filter: FilterOptions,
+    /// The follower that announces every new key, if one does.
     pub(crate) follower: Option<Follower>,
+    /// Those that announce changes to what the values are made from.
+    pub(crate) depends_on: Vec<Follower>,
     pub(crate) hot_keys: HotKeyOptions,
 }
 
@@ -72,12 +76,24 @@ impl Default for Settings {
             audit_rate: 0.0,
             filter: FilterOptions::default(),
             follower: None,
+            depends_on: Vec::new(),
             hot_keys: HotKeyOptions::default(),
         }
     }
 }
 
 impl Settings {
+    /// Each follower of the cache, once.
+    pub(crate) fn followers(&self) -> Vec<&Follower> {
+        let mut all = Vec::from_iter(&self.follower);
+        for follower in &self.depends_on {
+            if !all.iter().any(|known| known.is(follower)) {
+                all.push(follower);
+            }
+        }
+        all
+    }
+
     /// Checks every range, and applies what one setting implies for another.
     pub(crate) fn checked(mut self) -> Result<Self, Error> {
         let any = Duration::ZERO..=TEN_YEARS;

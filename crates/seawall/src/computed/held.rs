@@ -15,7 +15,7 @@ use crate::read::batch::Answer;
 use crate::read::flight::Joined;
 use crate::request_memory::Tab;
 use crate::store::{FetchRequest, Fetched, Record, SMALL_VALUE, StoreKey, together};
-use crate::{Consistency, Error, Key, Lookup, Source, Value};
+use crate::{Consistency, Error, ErrorKind, Key, Lookup, Source, Value};
 
 /// What the cache has for a key.
 pub(super) struct Held<V> {
@@ -37,8 +37,14 @@ impl<K: Key, V: Value> Reader<K, V> {
         let now = self.clock.now();
         keys.iter().for_each(|key| self.detector.note::<K>(&key.key, fastrand::u64(..), now));
         let tab = Tab::open(&self.fetcher.request_memory, keys.len());
-        if self.policy.consistency == Consistency::Strict {
-            self.current_epoch().await?;
+        if self.policy.consistency == Consistency::Strict && !self.feed.catch_up().await {
+            return Err(match self.feed.barriers_work() {
+                true => self.feed.out_of_touch(),
+                false => {
+                    Error::new(ErrorKind::Store, "following is behind, and the cache is strict")
+                        .retry_in(self.feed.max_lag)
+                }
+            });
         }
         if !self.feed.alone {
             tab.reserve(self.fetcher.overhead_of(keys.len())).await?;
@@ -119,8 +125,8 @@ impl<K: Key, V: Value> Reader<K, V> {
         };
         let bytes = record.as_ref().and_then(|it| it.bytes.as_ref()).map_or(0, |it| it.len());
         tab.charge(if room == SMALL_VALUE { bytes as u64 } else { 0 })?;
-        let (codec, soft_clears) = (&self.fetcher.codec, &self.memory.soft_clears);
-        let decode = |record| codec.decode(&key.key, record, Asking { at, epoch }, soft_clears);
+        let (codec, memory) = (&self.fetcher.codec, &self.memory);
+        let decode = |record| codec.decode(&key.key, record, Asking { at, epoch }, memory);
         let fresh = record.as_ref().filter(|record| record.fresh_ms > 0).and_then(decode);
         let live = fresh.filter(|entry| !entry.is_absence() && !self.memory.candidate(entry).void);
         Ok(Held { live, version: record.as_ref().map(|record| record.version), record })

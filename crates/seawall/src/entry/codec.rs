@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use super::{Entry, Kind, encode};
 use crate::clock::Moment;
-use crate::feed::Epoch;
+use crate::feed::{Epoch, FeedPosition};
 use crate::jitter::lengthen;
-use crate::local::memory::Snapshot;
+use crate::local::memory::{Memory, Snapshot};
+use crate::safeguard::Safeguard;
 use crate::settings::{MILLISECOND, Settings, TEN_YEARS};
-use crate::soft_clears::SoftClears;
 use crate::store::Record;
 use crate::tags::{TagSnapshot, Tagged};
 use crate::{Error, Value};
@@ -69,6 +69,8 @@ pub(crate) struct Codec<K, V> {
     pub(crate) choose_ttl: Option<ChooseTtl<K, V>>,
     pub(crate) choose_tags: Option<ChooseTags<K, V>>,
     pub(crate) weigh: Option<Weigh<K, V>>,
+    /// The cache has dependencies, and an absence could have come from any of them.
+    pub(crate) tags_void_absences: bool,
 }
 
 impl<K, V: Value> Codec<K, V> {
@@ -89,7 +91,11 @@ impl<K, V: Value> Codec<K, V> {
             let absent_ttl = stated.unwrap_or(self.lifetimes.absent_ttl);
             let record = Lifetimes { absent_ttl, ..self.lifetimes }.draw(Kind::Absence, load_time);
             let version = snapshot.soft_clears.version_of_absence(record.version);
-            return Ok(Record { version, ..record });
+            let load_micros = match self.tags_void_absences {
+                true => absence::stamp(snapshot.tags.position),
+                false => record.load_micros,
+            };
+            return Ok(Record { version, load_micros, ..record });
         };
         let chosen = stated.or_else(|| self.choose_ttl.as_ref()?(key, value));
         let ttl = chosen.map_or(self.lifetimes.ttl, |ttl| ttl.min(TEN_YEARS));
@@ -103,10 +109,14 @@ impl<K, V: Value> Codec<K, V> {
         key: &K,
         record: &Record,
         Asking { at, epoch }: Asking,
-        soft_clears: &SoftClears,
+        memory: &Memory<K, V>,
     ) -> Option<Entry<V>> {
-        let (entry, position) = Entry::decode(record, at)?;
-        let entry = Entry { heard: soft_clears.heard_by(record, epoch, position), ..entry };
+        let (entry, mut position) = Entry::decode(record, at)?;
+        let entry = Entry { heard: memory.soft_clears.heard_by(record, epoch, position), ..entry };
+        if entry.is_absence() && self.tags_void_absences {
+            let near = FeedPosition { epoch, ..memory.tags.snapshot().position };
+            position = absence::position(record.load_micros, near);
+        }
         Some(self.described(key, entry, TagSnapshot::of_other_node(position)))
     }
 
@@ -124,7 +134,35 @@ impl<K, V: Value> Codec<K, V> {
         if let Some(value) = &entry.value {
             entry.tagged = self.tagged(key, value, snapshot).map(Arc::new);
             entry.size = self.weigh.as_ref().map_or(entry.size, |weigh| weigh(key, value));
+        } else if self.tags_void_absences && Safeguard::TagsVoidAbsences.holds() {
+            entry.tagged = Some(Arc::new(snapshot.any_tag()));
         }
         entry
+    }
+}
+
+/// A stored absence has no bytes to hold a feed position, and no use for its load time. So where tags
+/// void absences, that field has the low 31 bits of its loader's number, above a set bit.
+mod absence {
+    use crate::feed::FeedPosition;
+
+    pub(super) fn stamp(position: FeedPosition) -> u32 {
+        (position.number as u32) << 1 | 1
+    }
+
+    /// The position with this stamp that is nearest to this node's own.
+    pub(super) fn position(stamped: u32, near: FeedPosition) -> FeedPosition {
+        let ahead = (stamped | 1).wrapping_sub(stamp(near)) as i32 / 2;
+        FeedPosition { number: near.number.saturating_add_signed(ahead.into()), ..near }
+    }
+
+    #[test]
+    fn a_stamp_is_read_across_a_wraparound() {
+        let at = |number| FeedPosition { number, ..FeedPosition::default() };
+        for (loaded, near) in
+            [(5, 9), (9, 5), ((1 << 31) - 2, (1 << 31) + 3), (1 << 40, (1 << 40) - 1)]
+        {
+            assert_eq!(position(stamp(at(loaded)), at(near)), at(loaded));
+        }
     }
 }

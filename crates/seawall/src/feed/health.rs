@@ -7,40 +7,23 @@
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::SeqCst};
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
 
 use super::Epoch;
 use crate::Error;
 use crate::clock::Moment;
 use crate::raced::Raced;
+use crate::rounds::{Round, Rounds};
 use crate::safeguard::Safeguard;
-use crate::signal::Signal;
 
 pub(crate) struct FeedHealth {
     trusted_until: Raced<AtomicI64>,
     /// The latest feed read succeeded.
     answering: AtomicBool,
     epoch: AtomicU64,
-    started: Raced<AtomicU64>,
-    ended: Signal<EndedRound>,
-    waiting: Raced<AtomicU64>,
-    wanted: Notify,
+    /// Each is one read of the feed, to its end.
+    rounds: Rounds,
     /// Why the latest read failed.
     failure: Mutex<Option<String>>,
-}
-
-/// One read of the feed, to its end.
-pub(crate) struct Round {
-    number: u64,
-    /// How many readers asked for it.
-    pub(crate) readers: u64,
-}
-
-/// The latest read of the feed to have ended.
-#[derive(Default)]
-struct EndedRound {
-    number: u64,
-    succeeded: bool,
 }
 
 impl FeedHealth {
@@ -51,10 +34,7 @@ impl FeedHealth {
             trusted_until: Raced(AtomicI64::new(trusted_until.0)),
             answering: AtomicBool::new(alone),
             epoch: AtomicU64::new(0),
-            started: Raced::default(),
-            ended: Signal::default(),
-            waiting: Raced::default(),
-            wanted: Notify::new(),
+            rounds: Rounds::default(),
             failure: Mutex::default(),
         }
     }
@@ -81,29 +61,15 @@ impl FeedHealth {
     /// Waits until everything acknowledged before this call has been applied here. False if the
     /// store could not be asked.
     pub(crate) async fn catch_up(&self) -> bool {
-        // In this order, the round that counts this reader is never too early for it.
-        let (wanted, ahead) = Safeguard::ReaderPicksRoundFirst
-            .in_order(|| self.started.load(SeqCst) + 1, || self.waiting.fetch_add(1, SeqCst));
-        if ahead == 0 {
-            self.wanted.notify_one();
-        }
-        self.ended.until(|ended| (ended.number >= wanted).then_some(ended.succeeded)).await
+        self.rounds.next().await
     }
 
     pub(crate) async fn wanted(&self) {
-        loop {
-            if self.waiting.load(SeqCst) > 0 {
-                return;
-            }
-            self.wanted.notified().await;
-        }
+        self.rounds.wanted().await;
     }
 
     pub(crate) fn start_round(&self) -> Round {
-        // In this order, a reader that this round is too early for is still counted as waiting.
-        let (readers, number) = Safeguard::RoundCountsReadersFirst
-            .in_order(|| self.waiting.swap(0, SeqCst), || self.started.fetch_add(1, SeqCst) + 1);
-        Round { number, readers }
+        self.rounds.start()
     }
 
     /// `trusted_until` is `None` if the read failed.
@@ -115,7 +81,7 @@ impl FeedHealth {
             }
             self.answering.store(succeeded, SeqCst);
         };
-        let release = || self.ended.set(EndedRound { number: round.number, succeeded });
+        let release = || self.rounds.end(round, succeeded);
         Safeguard::TrustPrecedesRelease.in_order(record, release);
     }
 
@@ -129,6 +95,6 @@ impl FeedHealth {
 
     /// Nobody will read the feed again: no reader is left waiting for it.
     pub(crate) fn close(&self) {
-        self.end_round(Round { number: u64::MAX, readers: 0 }, None);
+        self.end_round(Round::LAST, None);
     }
 }

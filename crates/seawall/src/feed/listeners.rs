@@ -14,6 +14,7 @@ use crate::local::memory::Memory;
 use crate::losses::{Loss, Losses};
 use crate::soft_clears::{Flaw, LatestSoftClears};
 use crate::tags::history::TagHistory;
+use crate::tags::store::TagStore;
 use crate::tasks::Tasks;
 use crate::{Key, Value};
 
@@ -26,12 +27,14 @@ pub(crate) struct Listeners<K, V> {
     pub(crate) tasks: Tasks,
     pub(crate) cache: Name,
     pub(crate) losses: Arc<Losses>,
+    /// Only for a cache that has tags.
+    pub(crate) tag_store: Option<Arc<dyn TagStore>>,
 }
 
 impl<K: Key, V: Value> Listeners<K, V> {
     /// Takes the next events of the feed, which include this node's own.
     pub(crate) fn on_events(&self, events: &[Event]) {
-        let Self { copies, memory, changes, gate, feed, tasks, cache, losses } = self;
+        let Self { copies, memory, changes, gate, feed, tasks, cache, losses, tag_store: _ } = self;
         // This node applied its own changes as it made them.
         let mut from_others = events.iter().filter(|event| event.node != feed.node);
 
@@ -39,7 +42,7 @@ impl<K: Key, V: Value> Listeners<K, V> {
         //    copy of it.
         copies.on_events(events);
         // 2. Tags and soft clears count every event, since they take effect by their positions.
-        memory.tags.on_events(events);
+        self.hear_tags(events);
         if memory.soft_clears.on_events(events) {
             memory.forget_all(tasks);
         }
@@ -58,9 +61,32 @@ impl<K: Key, V: Value> Listeners<K, V> {
         memory.holders.on_events(events);
     }
 
+    /// Adds the events to the history of tags, and sees that no value is lost for its length.
+    pub(crate) fn hear_tags(&self, events: &[Event]) {
+        let extended = self.memory.tags.on_events(events);
+        if let Some(store) = &self.tag_store {
+            for segment in extended.sealed {
+                self.tasks.spawn_background(segment.store(store.clone()));
+            }
+        }
+        if extended.judge_all {
+            self.memory.judge_tags(&self.tasks);
+        }
+    }
+
     /// Starts again at `end`, after events may have been missed.
     pub(super) fn on_gap(&self, end: &FeedCursor, tags: TagHistory, soft_clears: LatestSoftClears) {
-        let Self { copies, memory, changes: _, gate, feed, tasks: _, cache: _, losses: _ } = self;
+        let Self {
+            copies,
+            memory,
+            changes: _,
+            gate,
+            feed,
+            tasks: _,
+            cache: _,
+            losses: _,
+            tag_store: _,
+        } = self;
         // 1. These come before the new epoch is used, since the store's values are judged by them.
         memory.tags.on_gap(tags);
         memory.soft_clears.on_gap(end.position, soft_clears);

@@ -29,33 +29,45 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::{join_all, try_join_all};
+
 pub(crate) use self::event::{Change, Event, Notice};
 use self::health::FeedHealth;
 pub(crate) use self::position::{Epoch, FeedCursor, FeedPosition};
 use crate::clock::{Clock, Moment};
+use crate::follow::barrier::Barrier;
+use crate::safeguard::Safeguard;
+use crate::settings::Settings;
 use crate::store::FeedStore;
-use crate::{Error, ErrorKind};
+use crate::{Consistency, Error, ErrorKind};
 
 /// One node's end of a cache's feed.
 pub(crate) struct Feed {
     /// Tells this node's events from those of the others.
     pub(crate) node: u64,
-    /// No other node shares the store, so there is never anything to catch up on.
+    /// No other node shares the store, so the feed is never read.
     pub(crate) alone: bool,
     pub(crate) max_lag: Duration,
     /// The clock that the times in `health` are on.
     pub(crate) clock: Clock,
     pub(crate) health: FeedHealth,
     pub(crate) store: Arc<dyn FeedStore>,
+    /// One for each origin whose commits can be waited for.
+    barriers: Vec<Barrier>,
+    /// Whether a reader who catches up passes them.
+    pub(crate) has_barriers: bool,
 }
 
 impl Feed {
     pub(crate) fn new(
+        cache: &str,
         store: Arc<dyn FeedStore>,
         alone: bool,
         clock: Clock,
-        max_lag: Duration,
+        settings: &Settings,
     ) -> Self {
+        let (max_lag, followers) = (settings.max_lag, settings.followers().into_iter());
+        let barriers = Vec::from_iter(followers.filter_map(|it| it.barrier(cache, max_lag)));
         Self {
             node: fastrand::u64(..),
             alone,
@@ -63,6 +75,38 @@ impl Feed {
             clock,
             health: FeedHealth::new(alone),
             store,
+            has_barriers: !barriers.is_empty() && settings.consistency != Consistency::Local,
+            barriers,
+        }
+    }
+
+    /// Whether this node hears of every change as it happens, so that no reader need catch up.
+    pub(crate) fn knows_all(&self) -> bool {
+        self.alone && !self.has_barriers
+    }
+
+    /// Waits until this node has applied every write that was acknowledged before the call and, with
+    /// barriers, every commit. False if it cannot be sure.
+    pub(crate) async fn catch_up(&self) -> bool {
+        let heard = async || self.alone || self.health.catch_up().await;
+        if !self.has_barriers {
+            return heard().await;
+        }
+        let passed = join_all(self.barriers.iter().map(Barrier::pass)).await;
+        (!Safeguard::FeedFollowsBarrier.holds() || heard().await) && !passed.contains(&false)
+    }
+
+    /// False while no reader can pass the barriers that it needs.
+    pub(crate) fn barriers_work(&self) -> bool {
+        !self.has_barriers || self.barriers.iter().all(Barrier::works)
+    }
+
+    /// As [`catch_up`](Self::catch_up) with barriers, whatever the cache's consistency.
+    pub(crate) async fn sync(&self, longest: Duration) -> Result<(), Error> {
+        try_join_all(self.barriers.iter().map(|barrier| barrier.pass_within(longest))).await?;
+        match self.alone || self.health.catch_up().await {
+            true => Ok(()),
+            false => Err(self.out_of_touch()),
         }
     }
 

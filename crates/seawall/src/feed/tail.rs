@@ -148,7 +148,10 @@ impl<K: Key, V: Value> Tail<K, V> {
         let sent = self.feed.clock.now();
         let end = self.feed.store.join().await?;
         let tag_history = match self.uses_tags {
-            true => TagHistory::read_back(&*self.feed.store, &end).await?,
+            true => {
+                let segments = self.listeners.tag_store.as_deref();
+                TagHistory::read_back(&*self.feed.store, segments, &end).await?
+            }
             false => TagHistory::after(end.position),
         };
         let soft_clears = match Safeguard::JoinerAsksForSoftClears.holds() {

@@ -98,7 +98,7 @@ impl FilterCheck {
         let stored = &self.ask_store(keys, local).await;
         let absent = |key: &Named<K>| self.judge(&key.name, stored) == Verdict::Absent;
         let may_reject = match self.rejection_needs_catch_up() {
-            true => keys.iter().any(absent) && self.feed.health.catch_up().await,
+            true => keys.iter().any(absent) && self.feed.catch_up().await,
             false => self.feed.is_trusted(self.feed.clock.now()),
         };
         keys.iter().map(|key| !(may_reject && absent(key))).collect()

@@ -1,30 +1,36 @@
 //! Following an origin's own log of changes: which node does it, and how far it has come.
 //!
-//! **Prevents** the gate from rejecting a row that another program has inserted, and two nodes from
-//! reading the log at once.
+//! **Prevents** a row that another program has committed from being reported absent, and two nodes
+//! from reading the log at once.
 //!
 //! **Invariant:** one node at a time holds the role, and only its progress is recorded. The gate of
-//! a followed cache rejects only while that progress is less than `max_lag` old.
+//! a followed cache rejects only while that progress is less than `max_lag` old. A reader who must
+//! see every commit first passes a [`barrier`].
 //!
 //! **Cost:** each node asks the store at least five times a second. A hit pays nothing.
 
+pub(crate) mod barrier;
 pub(crate) mod deadline;
 pub(crate) mod store;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
+use futures_util::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 use serde::Serialize;
+use tokio::sync::Notify;
 use tokio::time::{Duration, Instant, sleep};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
+use self::barrier::{AskEnd, Barrier, Barriers, IsReached};
 use self::deadline::FollowerDeadline;
 use self::store::embedded::EmbeddedRole;
 use self::store::{RoleState, RoleStep, RoleStore};
 use crate::clock::Moment;
 use crate::tasks::survive;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, OriginError};
 
 /// The longest between two looks at the store.
 const SLOWEST: Duration = Duration::from_millis(200);
@@ -64,6 +70,10 @@ struct Shared {
     seen: Mutex<Seen>,
     /// The token and the error of a resignation that the store has yet to hear.
     unsent: Mutex<Option<(u64, String)>>,
+    /// Rings whenever `seen` has changed.
+    progress: Notify,
+    /// The guard stops their task.
+    barriers: OnceLock<(Arc<Barriers>, DropGuard)>,
 }
 
 /// The store's latest answer.
@@ -120,9 +130,48 @@ impl Follower {
             caches: Mutex::default(),
             seen: Mutex::new(seen),
             unsent: Mutex::default(),
+            progress: Notify::new(),
+            barriers: OnceLock::new(),
         });
         tokio::spawn(watch(Arc::downgrade(&shared)));
         Self(shared)
+    }
+
+    /// Lets readers wait for the follower, so that a committed row is never reported absent. Call it
+    /// once, before the follower is given to a cache.
+    ///
+    /// `ask` finds where the origin's log ends now. It gives a test of whether a position, as given to
+    /// [`Lead::advance`], is at or past that end. A node runs one `ask` at a time, and at most about
+    /// 200 a second. Advance as soon as the log has been read further, since readers are waiting.
+    ///
+    /// Under [`Safe`](crate::Consistency::Safe) each absence then waits for the follower, and under
+    /// [`Strict`](crate::Consistency::Strict) each read. While following is behind, those reads go
+    /// to the origin.
+    ///
+    /// ```
+    /// # use seawall::{Follower, OriginError};
+    /// # async fn end_of_log() -> Result<u64, OriginError> { Ok(0) }
+    /// # async fn example() {
+    /// let follower = Follower::alone().with_barriers(|| async {
+    ///     let end = end_of_log().await?;
+    ///     Ok(move |position: &str| position.parse().is_ok_and(|reached: u64| reached >= end))
+    /// });
+    /// # }
+    /// ```
+    #[must_use]
+    pub fn with_barriers<F, T>(self, ask: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<T, OriginError>> + Send + 'static,
+        T: Fn(&str) -> bool + Send + Sync + 'static,
+    {
+        let ask: AskEnd = Box::new(move || ask().map_ok(|it| Box::new(it) as IsReached).boxed());
+        self.0.barriers.get_or_init(|| {
+            let (barriers, dropped) = (Arc::<Barriers>::default(), CancellationToken::new());
+            let shared = Arc::downgrade(&self.0);
+            tokio::spawn(barrier::run(shared, barriers.clone(), ask, dropped.clone()));
+            (barriers, dropped.drop_guard())
+        });
+        self
     }
 
     /// Waits until no other node follows, and the store can be reached. Build the caches first.
@@ -141,18 +190,7 @@ impl Follower {
 
     /// This sends nothing.
     pub fn status(&self) -> FollowerStatus {
-        let (seen, caches) = (self.0.seen.lock(), self.0.caches.lock());
-        let Seen { asked, role, failure, .. } = &*seen;
-        let left_out = caches.keys().find(|name| !role.position.is_empty() && !role.covers(name));
-        let left_out = left_out.map(|name| format!("the node that follows has no cache {name:?}"));
-        let given = Some(role.error.clone()).filter(|error| !error.is_empty());
-        FollowerStatus {
-            current: caches.values().all(|deadline| deadline.holds()),
-            leading: role.ours && failure.is_none(),
-            lag_seconds: role.lag.map(|lag| (lag + asked.elapsed()).as_secs_f64()),
-            held_bytes: role.held,
-            error: failure.clone().or(given).or(left_out),
-        }
+        self.0.status()
     }
 
     pub(crate) fn register(&self, cache: &str, max_lag: Duration) -> Arc<FollowerDeadline> {
@@ -161,6 +199,17 @@ impl Follower {
             .entry(cache.into())
             .or_insert_with(|| Arc::new(FollowerDeadline::new(max_lag)))
             .clone()
+    }
+
+    /// Registers the cache, and gives its way to the barriers if there are any.
+    pub(crate) fn barrier(&self, cache: &str, max_lag: Duration) -> Option<Barrier> {
+        let deadline = self.register(cache, max_lag);
+        let barriers = self.0.barriers.get()?.0.clone();
+        Some(Barrier { shared: self.0.clone(), barriers, deadline })
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 }
 
@@ -218,6 +267,22 @@ impl RoleState {
 }
 
 impl Shared {
+    fn status(&self) -> FollowerStatus {
+        let (seen, caches) = (self.seen.lock(), self.caches.lock());
+        let Seen { asked, role, failure, .. } = &*seen;
+        let left_out = caches.keys().find(|name| !role.position.is_empty() && !role.covers(name));
+        let left_out = left_out.map(|name| format!("the node that follows has no cache {name:?}"));
+        let given = Some(role.error.clone()).filter(|error| !error.is_empty());
+        let unasked = self.barriers.get().and_then(|(barriers, _)| barriers.fault.lock().clone());
+        FollowerStatus {
+            current: caches.values().all(|deadline| deadline.holds()) && unasked.is_none(),
+            leading: role.ours && failure.is_none(),
+            lag_seconds: role.lag.map(|lag| (lag + asked.elapsed()).as_secs_f64()),
+            held_bytes: role.held,
+            error: failure.clone().or(given).or(left_out).or(unasked),
+        }
+    }
+
     /// The earliest that the store's clock can show now.
     fn store_time(&self) -> Moment {
         let seen = self.seen.lock();
@@ -247,6 +312,7 @@ impl Shared {
                     deadline.set(current_at.filter(|_| role.covers(name)));
                 }
                 *seen = Seen { asked, answered: Instant::now(), role: role.clone(), failure: None };
+                self.progress.notify_waiters();
             }
         }
         outcome

@@ -79,6 +79,14 @@ impl<K: Key, V: Value> Memory<K, V> {
         });
     }
 
+    /// Looks up the tags of every value, and so notes how far each is still valid. A large tier is
+    /// done in the background.
+    pub(crate) fn judge_tags(self: &Arc<Self>, tasks: &Tasks) {
+        let memory = self.clone();
+        let judge = move || memory.entries.values().for_each(|(_, it)| _ = memory.is_void(&it));
+        if self.entries.is_large() { tasks.spawn_blocking(judge) } else { judge() }
+    }
+
     /// As [`forget`](Self::forget), for every key. A large tier is freed in the background.
     pub(crate) fn forget_all(self: &Arc<Self>, tasks: &Tasks) {
         let fence = || self.flights.fence_all();

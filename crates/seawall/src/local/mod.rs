@@ -113,11 +113,15 @@ impl<K: Key, V: Send + Sync + 'static> Local<K, V> {
     /// Takes constant time. True if the old entries' memory is left for a [`sweep`](Self::sweep).
     pub(crate) fn clear(&self) -> bool {
         self.era.fetch_add(1, SeqCst);
-        let large = self.size().0 > CLEARED_AT_ONCE;
+        let large = self.is_large();
         if !large {
             self.sweep();
         }
         large
+    }
+
+    fn is_large(&self) -> bool {
+        self.size().0 > CLEARED_AT_ONCE
     }
 
     pub(crate) fn sweep(&self) {

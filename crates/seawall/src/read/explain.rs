@@ -71,7 +71,7 @@ impl<K: Key, V: Value> Reader<K, V> {
             fresh_seconds: 0.0,
         };
         let asking = Asking { at: now, epoch: self.feed.health.last_epoch() };
-        let entry = self.fetcher.codec.decode(key, record, asking, &self.memory.soft_clears);
+        let entry = self.fetcher.codec.decode(key, record, asking, &self.memory);
         entry.map_or(undecodable, |entry| self.status(&entry, now))
     }
 }

@@ -25,6 +25,7 @@ use crate::limits::Payer;
 use crate::limits::meter::Meter;
 use crate::local::memory::Memory;
 use crate::request_memory::{Overhead, Tab};
+use crate::safeguard::Safeguard;
 use crate::stats::{Count, Counters};
 use crate::store::{CALLS_AT_ONCE, Record, SMALL_VALUE, StoreKey};
 use crate::tasks::Tasks;
@@ -329,6 +330,13 @@ impl<K: Key, V: Value> Fetcher<K, V> {
             return Next::Done;
         }
         if let Some(entry) = self.decode(&request, record, asking) {
+            // No reader could take it, and no other node's load would do better.
+            if self.policy.needs_catch_up(entry.kind())
+                && !self.feed.barriers_work()
+                && Safeguard::FailedBarrierNeedsQuery.holds()
+            {
+                return Next::Load(Load { request, lease: None });
+            }
             let draw = RANDOM.filter(|_| request.replace.is_none());
             match self.decide(&entry, Occasion::Fetched(draw), asking.at) {
                 decision @ (Decision::Serve | Decision::ServeOutdated) => {
@@ -369,7 +377,7 @@ impl<K: Key, V: Value> Fetcher<K, V> {
         record: &Record,
         asking: Asking,
     ) -> Option<Entry<V>> {
-        self.codec.decode(&request.key.key, record, asking, &self.memory.soft_clears)
+        self.codec.decode(&request.key.key, record, asking, &self.memory)
     }
 
     fn offer_stored(&self, request: &mut LoadRequest<K, V>, old: Option<Record>, asking: Asking) {
@@ -389,10 +397,10 @@ impl<K: Key, V: Value> Fetcher<K, V> {
     }
 
     /// Decides for the flight as a whole. Each reader decides again for itself on the result, and
-    /// can catch up for that as long as the node is in touch.
+    /// can catch up for that as long as the node is in touch and its barriers work.
     fn decide(&self, entry: &Entry<V>, occasion: Occasion, now: Moment) -> Decision {
         let health = &self.feed.health;
-        let caught_up = health.epoch(now).is_some();
+        let caught_up = health.epoch(now).is_some() && self.feed.barriers_work();
         let situation = Situation { now, trusted_until: health.trusted_until(), caught_up };
         decide(&self.policy, self.memory.candidate(entry), occasion, situation)
     }

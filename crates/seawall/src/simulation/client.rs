@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::time::timeout;
 
+use super::follower;
 use super::history::{Answer, Change, Kind, Outcome, PageRead, Read, Stamp};
 use super::link::Link;
 use super::origin::Rows;
@@ -32,9 +33,12 @@ impl Client {
     pub(super) async fn start(world: &Arc<World>) -> Self {
         let (scenario, node) = (&world.scenario, world.add_node());
         node.connect().await;
-        let follower = scenario.followed.then(|| Follower::on(Box::new(Link::new(&node))));
+        let follower = scenario.followed.then(|| follower::on(&node));
         let cache = scenario.configure(Cache::builder("rows", Rows(node.clone())));
-        let cache = follower.iter().fold(cache, |cache, follower| cache.follower(follower));
+        let cache = follower.iter().fold(cache, |cache, follower| match scenario.depends() {
+            true => cache.depends_on(follower),
+            false => cache.follower(follower),
+        });
         let cache = cache.build_on(Link::backend(&node)).await.unwrap();
         let list = || cache.list("best", Rows(node.clone())).keep(scenario.keep).build().unwrap();
         let client = Self { list: scenario.lists.then(list), node, cache, follower, peer: None };
@@ -71,10 +75,20 @@ impl Client {
         match fastrand::u8(..40) {
             0 => self.cache.rebuild_filter(),
             10..13 if chance(world.scenario.soft_clears) => _ = self.announce(Flaw::Outdated).await,
+            13..16 if world.scenario.followed => self.sync_and_read().await,
             9 if world.scenario.declares_hot => self.declare_hot(),
             1..3 => drop(timeout(ms(fastrand::u64(..10)), self.read(&[world.any_key()])).await),
             3..9 => self.read(&[(); 4].map(|()| world.any_key())).await,
             _ => self.read(&[world.any_key()]).await,
+        }
+    }
+
+    async fn sync_and_read(&self) {
+        let world = &self.node.world;
+        let start = world.now();
+        if self.cache.sync(ms(world.scenario.max_lag)).await.is_ok() && !self.node.is_dead() {
+            world.history.lock().syncs.push((self.node.id, start.to(world.now())));
+            self.read(&[world.busy_key()]).await;
         }
     }
 
@@ -194,6 +208,10 @@ impl Client {
         let (world, old) = (&self.node.world, self.node.world.row(key));
         world.commit(key, chance(0.7).then(|| 2000 + world.now().tick), None);
         if world.scenario.followed && chance(0.8) {
+            // Its program often reads the row at once.
+            if chance(0.5) {
+                self.read(&[key]).await;
+            }
             return;
         }
         pause(fastrand::u64(..10)).await;

@@ -1,12 +1,39 @@
 //! Each node's turn at following the origin's log, in the order of steps that the server takes.
 
+use std::sync::Arc;
+
 use tokio::time::Instant;
 
 use super::client::{Client, outcome};
-use super::history::{Kind, Outcome};
-use super::scenario::{KEYS, pause};
+use super::history::{Kind, Mishap, Outcome};
+use super::link::Link;
+use super::row;
+use super::scenario::{KEYS, ms, pause};
+use super::world::Node;
 use crate::soft_clears::Flaw;
 use crate::{Error, ErrorKind, Follower, Lead};
+
+/// A tag that no row has, for the change that makes a row.
+const NEW_ROW: u64 = 9;
+
+/// A node's follower, whose barriers ask the origin where its log ends.
+pub(super) fn on(node: &Arc<Node>) -> Follower {
+    let world = node.world.clone();
+    Follower::on(Box::new(Link::new(node))).with_barriers(move || {
+        let world = world.clone();
+        async move {
+            let asked = world.now();
+            pause(fastrand::u64(..3)).await;
+            let end = world.log.lock().commits.len();
+            pause(fastrand::u64(..3)).await;
+            if world.strikes(world.scenario.origin_faults / 4.0) {
+                world.fault_since(Mishap::Barrier, asked);
+                return Err("the query failed".into());
+            }
+            Ok(move |position: &str| position.parse().is_ok_and(|reached: usize| reached >= end))
+        }
+    })
+}
 
 impl Client {
     /// Follows whenever no other node does. It never returns.
@@ -25,19 +52,30 @@ impl Client {
         // A position that has rolled back may be in a part of the log that the origin has let go.
         let mut position = stored.filter(|position| *position >= world.log.lock().forgotten);
         loop {
-            let (asked, end) = (Instant::now(), world.log.lock().keys.len());
+            let (asked, end) = (Instant::now(), world.log.lock().commits.len());
             pause(fastrand::u64(..5)).await;
-            let keys = position.map(|from| world.log.lock().keys[from..end].to_vec());
-            match keys {
+            match position.map(|from| world.log.lock().commits[from..end].to_vec()) {
                 None if stored.is_some() => shared(self.announce(Flaw::Suspect).await.1)?,
                 None => self.apply(Kind::Clear, (0..KEYS).collect()).await?,
-                Some(keys) if keys.is_empty() => {}
-                Some(keys) => self.apply(Kind::Invalidation, keys).await?,
+                Some(commits) if commits.is_empty() => {}
+                Some(commits) if world.scenario.depends() => {
+                    let tags = commits.iter().map(|(_, old)| old.map_or(NEW_ROW, row::tag));
+                    for tag in std::collections::BTreeSet::from_iter(tags) {
+                        self.apply(Kind::Tag(tag), (0..KEYS).collect()).await?;
+                    }
+                }
+                Some(commits) => {
+                    self.apply(Kind::Invalidation, commits.iter().map(|it| it.0).collect()).await?;
+                }
             }
             lead.advance(&end.to_string(), Some(asked.elapsed()), None).await?;
             world.log.lock().forgotten = end;
             position = Some(end);
-            pause(world.scenario.max_lag / 5).await;
+            // A new commit cuts the pause short.
+            let is_idle = || world.log.lock().commits.len() == end;
+            while is_idle() && asked.elapsed() < ms(world.scenario.max_lag / 5) {
+                pause(4).await;
+            }
         }
     }
 
@@ -47,6 +85,7 @@ impl Client {
         let change = self.open(kind, keys.clone());
         let outcome = outcome(match kind {
             Kind::Clear => self.cache.clear().await,
+            Kind::Tag(tag) => self.cache.invalidate_tags(&[tag.to_string()]).await,
             _ => self.cache.invalidate_many(&keys).await,
         });
         self.close(change, outcome);

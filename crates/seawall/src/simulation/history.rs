@@ -60,6 +60,8 @@ pub(super) struct History {
     pub(super) starts: Vec<Stamp>,
     /// From when following had been current since the last commit, with nothing left to repeat.
     pub(super) followed_up: Option<Stamp>,
+    /// Each `sync` that succeeded.
+    pub(super) syncs: Vec<(NodeId, Span)>,
     pub(super) copies_read: u64,
     /// What was still wrong when the faults had long ceased.
     pub(super) leftovers: Vec<String>,
@@ -191,6 +193,8 @@ pub(super) enum Mishap {
     Link(NodeId, &'static str),
     /// The same for a copy, the budget or the follower's role, which excuses no answer or load.
     SideLink(NodeId, &'static str),
+    /// The origin did not say where its log ends.
+    Barrier,
     Crash(NodeId),
     /// The node is too far behind the feed to catch up.
     Gap(NodeId),

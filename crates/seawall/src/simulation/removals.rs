@@ -11,6 +11,7 @@ use crate::write::rules::{REMOVED, Rule};
 const OLD_ANSWER: &[Promise] = &[Promise::NoOldValue, Promise::AbsentIsAbsent];
 const PAGE: &[Promise] = &[Promise::WholePage];
 const ANY_ANSWER: &[Promise] = &[Promise::NoOldValue, Promise::AbsentIsAbsent, Promise::WholePage];
+const BOUNDED: &[Promise] = &[Promise::Bounded];
 const BUDGET: &[Promise] = &[Promise::Budget];
 
 /// Finds a seed that breaks one of the promises when it is run through `without`, and only then.
@@ -86,6 +87,10 @@ safeguards! {
     the_feed_is_missed_by_pages: PagesFollowFeed, PAGE, kept_pages;
     a_readers_catching_up_is_missed_by_pages: KeptPageNeedsCatchUp, ANY_ANSWER, cut_off_lists;
     the_follower_is_missed_by_the_gate: GateNeedsFollower, OLD_ANSWER, followed;
+    the_follower_is_missed_by_a_barrier: BarrierAwaitsFollower, OLD_ANSWER, barriers;
+    the_feed_is_missed_after_a_barrier: FeedFollowsBarrier, OLD_ANSWER, barriers;
+    the_query_after_a_failed_barrier_is_missed: FailedBarrierNeedsQuery, BOUNDED, failing_barriers;
+    a_tag_is_missed_by_an_absence: TagsVoidAbsences, OLD_ANSWER, dependencies;
     a_repeat_is_missed: ChangesAreRepeated, OLD_ANSWER, replica;
     the_handing_over_of_slots_is_missed: SlotsMustBeFree, BUDGET, slots;
     the_division_of_the_rate_is_missed: RateIsDivided, BUDGET, tokens;
@@ -193,7 +198,22 @@ fn cut_off_lists(it: &mut Scenario) {
 fn followed(it: &mut Scenario) {
     undisturbed(it);
     (it.followed, it.filter, it.trust, it.verify_rate) = (true, true, true, 0.0);
-    (it.crashes, it.pace, it.max_lag) = (0.04, 40, 80);
+    (it.crashes, it.pace, it.max_lag, it.consistency) = (0.04, 40, 80, Consistency::Local);
+}
+
+fn barriers(it: &mut Scenario) {
+    followed(it);
+    (it.crashes, it.consistency) = (0.0, Consistency::Safe);
+}
+
+fn failing_barriers(it: &mut Scenario) {
+    followed(it);
+    it.consistency = Consistency::Safe;
+}
+
+fn dependencies(it: &mut Scenario) {
+    barriers(it);
+    it.tags = true;
 }
 
 fn replica(it: &mut Scenario) {

@@ -209,6 +209,11 @@ impl Scenario {
         }
     }
 
+    /// Whether the follower names the tag of each changed row, in place of its key.
+    pub(super) fn depends(&self) -> bool {
+        self.followed && self.tags
+    }
+
     pub(super) fn let_callers_compute(&mut self) {
         (self.computed, self.lists, self.caller_faults) = (true, false, pick([0.0, 0.2, 0.5]));
     }
@@ -219,7 +224,8 @@ impl Scenario {
     }
 
     pub(super) fn configure(&self, cache: CacheBuilder<u64, u64>) -> CacheBuilder<u64, u64> {
-        let filter = FilterOptions::default().enabled(self.filter).trust(self.trust);
+        let filter =
+            FilterOptions::default().enabled(self.filter).trust(self.trust && !self.depends());
         let budget = Budget::builder("rows").concurrency(self.concurrency);
         let budget = self.rate.into_iter().fold(budget, |budget, rate| budget.rate(rate));
         let tags = |_: &u64, value: &u64| vec![row::tag(*value).to_string()];

@@ -34,8 +34,8 @@ pub(super) struct World {
 /// The origin's own log of changes.
 #[derive(Default)]
 pub(super) struct Log {
-    /// The key of each commit, in order.
-    pub(super) keys: Vec<u64>,
+    /// The key of each commit, in order, and the value that it replaced.
+    pub(super) commits: Vec<(u64, Option<u64>)>,
     /// How many of them the follower has let the origin forget.
     pub(super) forgotten: usize,
     /// When queries see the last of them.
@@ -134,7 +134,7 @@ impl World {
     pub(super) fn commit(&self, key: u64, value: Option<u64>, by: Option<usize>) {
         let (at, mut log) = (self.now(), self.log.lock());
         let visible = log.visible.max(at.ms + fastrand::u64(..=self.scenario.replica_lag));
-        log.keys.push(key);
+        log.commits.push((key, self.row(key)));
         log.visible = visible;
         self.history.lock().rows[key as usize].push(Commit { at, visible, value, by });
     }

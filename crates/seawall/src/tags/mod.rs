@@ -8,20 +8,21 @@
 //! way too, and nothing ever has to search for the entries of a tag.
 //!
 //! **Cost:** a hit on a tagged value compares two numbers. It looks its tags up only once after
-//! each invalidation.
+//! each invalidation. A node remembers each invalidation in eight bytes.
 
 pub(crate) mod history;
 #[cfg(test)]
 mod schedules;
+mod segment;
+pub(crate) mod store;
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use parking_lot::RwLock;
 
-use self::history::TagHistory;
+use self::history::{Extended, TagHistory};
 use crate::feed::{Event, FeedPosition};
 use crate::key::Name;
 use crate::raced::Raced;
@@ -55,10 +56,12 @@ pub(crate) struct TagSnapshot {
 
 /// A value's tags, and what decides whether an invalidation of one came after its load.
 pub(crate) struct Tagged {
+    /// With none, it is an absence that any tag makes void.
     hashes: Box<[u64]>,
     loaded: TagSnapshot,
-    /// The count of changes at which the value was last found not to be void.
+    /// The count of changes, and the number in the feed, at which it was last found not to be void.
     valid_at: Raced<AtomicU64>,
+    valid_through: AtomicU64,
 }
 
 impl TagSnapshot {
@@ -69,11 +72,17 @@ impl TagSnapshot {
 
     /// `None` if there are no tags.
     pub(crate) fn tag(self, tags: &[String]) -> Option<Tagged> {
-        (!tags.is_empty()).then(|| Tagged {
-            hashes: tags.iter().map(|tag| hash(tag)).collect(),
-            loaded: self,
-            valid_at: Raced(AtomicU64::new(u64::MAX)),
-        })
+        (!tags.is_empty()).then(|| self.with(tags.iter().map(|tag| hash(tag)).collect()))
+    }
+
+    /// For an absence, which any tag makes void.
+    pub(crate) fn any_tag(self) -> Tagged {
+        self.with(Box::default())
+    }
+
+    fn with(self, hashes: Box<[u64]>) -> Tagged {
+        let (valid_at, valid_through) = (Raced(u64::MAX.into()), self.position.number.into());
+        Tagged { hashes, loaded: self, valid_at, valid_through }
     }
 }
 
@@ -92,9 +101,18 @@ impl Tags {
     #[cold]
     fn look_up(&self, value: &Tagged) -> bool {
         let state = self.state.read();
-        let unheard = |tag| state.unheard.get(tag).is_some_and(|at| *at > value.loaded.changes);
-        let void = state.history.names_any_after(&value.hashes, value.loaded.position)
-            || (Safeguard::UnheardTagVoids.holds() && value.hashes.iter().any(unheard));
+        let is_later = |at: &u64| *at > value.loaded.changes;
+        let unheard = match &*value.hashes {
+            [] => state.unheard.values().any(is_later),
+            tags => tags.iter().any(|tag| state.unheard.get(tag).is_some_and(is_later)),
+        };
+        let valid =
+            FeedPosition { number: value.valid_through.load(SeqCst), ..value.loaded.position };
+        let void = state.history.names_any_after(&value.hashes, valid)
+            || (Safeguard::UnheardTagVoids.holds() && unheard);
+        if !void {
+            value.valid_through.fetch_max(state.history.end.number, SeqCst);
+        }
         // While the lock is held, the count cannot pass an invalidation that this look missed.
         let _held = Safeguard::VerdictIsDatedUnderLock.holds().then_some(state);
         if !void {
@@ -104,14 +122,16 @@ impl Tags {
     }
 
     /// Takes the next events of the feed.
-    pub(crate) fn on_events(&self, events: &[Event]) {
+    pub(crate) fn on_events(&self, events: &[Event]) -> Extended {
         if events.is_empty() {
-            return;
+            return Extended::default();
         }
         let mut state = self.state.write();
-        if state.history.extend(events) {
+        let extended = state.history.extend(events);
+        if extended.named {
             self.changes.fetch_add(1, SeqCst);
         }
+        extended
     }
 
     /// Starts again from a history that was read afresh.
@@ -145,9 +165,10 @@ impl Tags {
     }
 }
 
-/// A collision does no harm beyond an extra load of the other tag's values.
+/// Stored segments hold its top 48 bits. A collision does no harm beyond an extra load of the other
+/// tag's values.
 fn hash(tag: &str) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(tag)
+    xxhash_rust::xxh3::xxh3_64(tag.as_bytes())
 }
 
 #[cfg(test)]
@@ -156,16 +177,33 @@ mod tests {
     use super::*;
     use crate::feed::Change;
 
+    fn name(tags: &Tags, tag: impl ToString) -> Extended {
+        tags.on_events(&[Event { node: 0, change: Change::Tag(tag.to_string().into()) }])
+    }
+
     #[test]
-    fn a_value_older_than_what_is_remembered_is_void() {
+    fn a_value_that_is_judged_when_the_history_asks_outlives_it() {
         let tags = Tags::default();
-        let name = |tag: String| Event { node: 0, change: Change::Tag(tag.into()) };
-        let value = || tags.snapshot().tag(&["0".into()]).unwrap();
-        let before = value();
-        tags.on_events(&[name("0".into())]);
-        let after = value();
-        tags.on_events(&Vec::from_iter((1..=MAX_NAMED).map(|tag| name(tag.to_string()))));
-        assert_eq!(tags.state.read().history.latest.len(), MAX_NAMED);
-        assert!(tags.voids(&before) && !tags.voids(&after));
+        let [judged, unjudged] = [(); 2].map(|()| tags.snapshot().tag(&["ours".into()]).unwrap());
+        for other in 0..3 * MAX_NAMED {
+            assert!(!(name(&tags, other).judge_all && tags.voids(&judged)));
+        }
+        assert_eq!(tags.state.read().history.remembered(), MAX_NAMED);
+        assert!(tags.voids(&unjudged) && !tags.voids(&judged));
+    }
+
+    #[test]
+    fn a_value_is_void_only_if_its_tag_was_named_after_its_load() {
+        let (tags, mut random) = (Tags::default(), fastrand::Rng::with_seed(1));
+        let named = Vec::from_iter((0..MAX_NAMED).map(|_| random.u8(..200).to_string()));
+        let mut values = Vec::new();
+        for tag in &named {
+            let own = [random.u8(..200).to_string()];
+            values.push((tags.snapshot().tag(&own).unwrap(), own));
+            let _ = name(&tags, tag);
+        }
+        for (at, (value, [own])) in values.iter().enumerate() {
+            assert_eq!(tags.voids(value), named[at..].contains(own), "{at}");
+        }
     }
 }

@@ -16,7 +16,7 @@ fn no_verdict_outlasts(invalidate: fn(&Tags)) -> bool {
 fn a_value_that_is_judged_while_the_feed_names_its_tag_is_void_afterwards() {
     needs(Safeguard::VerdictIsDatedUnderLock, || {
         no_verdict_outlasts(|tags| {
-            tags.on_events(&[Event { node: 0, change: Change::Tag("sale".into()) }])
+            _ = tags.on_events(&[Event { node: 0, change: Change::Tag("sale".into()) }])
         })
     });
 }

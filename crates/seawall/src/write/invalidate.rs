@@ -172,7 +172,7 @@ impl<K: Key, V: Value> Invalidator<K, V> {
             self.feed.append(&changes).await?;
             if self.feed.alone {
                 let event = |change| Event { node: self.feed.node, change };
-                voided.on_events(&Vec::from_iter(changes.into_iter().map(event)));
+                self.listeners.hear_tags(&Vec::from_iter(changes.into_iter().map(event)));
             }
         }
         if !self.feed.alone && !self.feed.health.catch_up().await {

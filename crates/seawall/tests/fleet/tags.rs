@@ -55,3 +55,21 @@ async fn a_tag_that_could_not_be_shared_holds_here_and_is_replayed() {
     shows(&b, 1, "v2").await;
     settled(&a).await;
 }
+
+/// More tags than the feed holds, so a node that joins needs the stored segments.
+#[tokio::test]
+async fn a_flood_of_other_tags_costs_no_value_here_or_on_a_later_node() {
+    let (redis, table) = (Redis::start().await, Table::with_rows([1]));
+    table.set(2, "early");
+    let [a] = fleet(&redis.url(), &table, tagged).await;
+    a.get_many(&[1, 2]).await.unwrap();
+    a.invalidate_tags(&["early"]).await.unwrap();
+    for page in 0..14 {
+        let others = Vec::from_iter((0..10_000).map(|n| format!("{page}-{n}")));
+        a.invalidate_tags(&others).await.unwrap();
+    }
+    assert_eq!(a.lookup(&1).await.unwrap().source(), Source::Local);
+    let [later] = fleet(&redis.url(), &table, tagged).await;
+    assert_eq!(later.lookup(&1).await.unwrap().source(), Source::Store);
+    assert_eq!(later.lookup(&2).await.unwrap().source(), Source::Origin);
+}

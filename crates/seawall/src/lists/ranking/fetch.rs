@@ -8,7 +8,7 @@ use super::window::{Kept, Window};
 use super::{Ranking, read};
 use crate::budget::Priority;
 use crate::clock::Moment;
-use crate::entry::Entry;
+use crate::entry::{Entry, Kind};
 use crate::lists::revision::Revision;
 use crate::lists::store::{Slice, Span};
 use crate::read::flight::FlightGuard;
@@ -52,6 +52,10 @@ impl<K: Key, V: Value> Ranking<K, V> {
             guard.offer(kept, Source::Local);
         }
         let fetched = async {
+            // The sorted set may lack a commit that a strict reader must see.
+            if self.cache.policy.needs_catch_up(Kind::Value) && !self.cache.feed.barriers_work() {
+                return self.without_store(&request).await;
+            }
             match self.through_store(&request, &mut guard).await {
                 Err(error) if error.kind() == ErrorKind::Store => {
                     self.without_store(&request).await

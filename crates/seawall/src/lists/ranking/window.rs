@@ -51,13 +51,17 @@ impl<K: Key, V: Value> Ranking<K, V> {
         name: &str,
     ) -> Result<Lookup<Window<K, V>>, Error> {
         let ListHandles { policy, feed, meter, changes, .. } = &*self.cache;
-        let (latest_flight, mut caught_up) = (self.flights.latest(), feed.alone);
+        let (mut latest_flight, mut caught_up) = (self.flights.latest(), feed.knows_all());
+        let mut awaits_barrier = feed.has_barriers;
         let is_empty = || self.local.get(name).is_some_and(|it| kind_of(&it) == Kind::Absence);
         let mut catch_up = policy.needs_catch_up(Kind::Value)
             || (policy.needs_catch_up(Kind::Absence) && is_empty());
         loop {
             if catch_up && !caught_up {
-                caught_up = feed.health.catch_up().await;
+                caught_up = feed.catch_up().await;
+                if std::mem::take(&mut awaits_barrier) {
+                    latest_flight = self.flights.latest();
+                }
             }
             let revision = changes.current();
             if let Some(kept) = self.kept(name, revision) {
@@ -70,15 +74,15 @@ impl<K: Key, V: Value> Ranking<K, V> {
             }
             meter.check_miss(payer)?;
             let flight = self.join(span, revision, None)?;
-            // A flight that started after the reader arrived asks the store or the origin anew. The
-            // window that it shows from the local tier meanwhile is no newer for that.
+            // A flight that started after the reader arrived, and after its barrier, asks the store or
+            // the origin anew. The window that it shows from the local tier meanwhile is no newer.
             let up_to_date = |progress: &Progress<_>| match progress {
                 Progress::Pending(Some((_, Source::Local)))
                     if Safeguard::KeptPageNeedsCatchUp.holds() =>
                 {
                     caught_up
                 }
-                _ => caught_up || flight.number > latest_flight,
+                _ => caught_up || (!awaits_barrier && flight.number > latest_flight),
             };
             match flight.progress.until(|it| self.on_progress(span, it, up_to_date(it))).await {
                 Waited::Answer(Ok(found)) if found.source() == Source::Origin => {

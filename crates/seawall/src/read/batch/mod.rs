@@ -152,7 +152,7 @@ impl<K: Key, V: Value> Reader<K, V> {
             payer,
             arrived: self.clock.now(),
             latest_flight: self.memory.flights.latest(),
-            caught_up: self.feed.alone,
+            caught_up: self.feed.knows_all(),
             trusted_until: Moment::LONG_AGO,
             gated: true,
             suspect: OnSuspect::Take,
@@ -172,7 +172,7 @@ impl<K: Key, V: Value> Reader<K, V> {
             !caller.caught_up && keys.iter().any(|key| self.needs_catch_up(key, stored));
         while answers.iter().any(Option::is_none) {
             if catch_up && !caller.caught_up {
-                caller.caught_up = self.feed.health.catch_up().await;
+                caller.caught_up = self.feed.catch_up().await;
             }
             caller.trusted_until = self.feed.health.trusted_until();
             let mut misses = Vec::new();

@@ -19,8 +19,8 @@ use crate::{Consistency, Lookup, Source};
 /// The settings that the decision depends on.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct ServePolicy {
-    /// A node that is alone knows of every write as it happens.
-    alone: bool,
+    /// The node hears of every change as it happens.
+    knows_all: bool,
     pub(crate) consistency: Consistency,
     stale_while_revalidate: Duration,
     stale_if_error: Duration,
@@ -51,6 +51,7 @@ pub(crate) struct Situation {
     /// would be served as fresh.
     pub(crate) trusted_until: Moment,
     /// Every write that was acknowledged before the reader arrived has been applied on this node.
+    /// With barriers, so has every commit.
     pub(crate) caught_up: bool,
 }
 
@@ -161,9 +162,9 @@ pub(crate) fn decide(
 }
 
 impl ServePolicy {
-    pub(crate) fn new(settings: &Settings, alone: bool) -> Self {
+    pub(crate) fn new(settings: &Settings, knows_all: bool) -> Self {
         Self {
-            alone,
+            knows_all,
             consistency: settings.consistency,
             stale_while_revalidate: settings.stale_while_revalidate,
             stale_if_error: settings.stale_if_error,
@@ -173,18 +174,17 @@ impl ServePolicy {
 
     /// The policy for hits that take no lease. In a computed cache those may be sessions or locks,
     /// which are read from the store unless the cache is content with `Local`.
-    pub(crate) fn for_plain_hits(self, settings: &Settings) -> Self {
-        let asks_store = settings.computed && self.consistency == Consistency::Safe;
-        Self {
-            consistency: if asks_store { Consistency::Strict } else { self.consistency },
-            ..self
+    pub(crate) fn for_plain_hits(self, settings: &Settings, alone: bool) -> Self {
+        match settings.computed && self.consistency == Consistency::Safe {
+            true => Self { consistency: Consistency::Strict, knows_all: alone, ..self },
+            false => self,
         }
     }
 
     /// Whether this kind of answer must reflect every write acknowledged before the read began.
     #[inline]
     pub(crate) fn needs_catch_up(&self, kind: Kind) -> bool {
-        !self.alone
+        !self.knows_all
             && match self.consistency {
                 Consistency::Local => false,
                 Consistency::Safe => kind == Kind::Absence,

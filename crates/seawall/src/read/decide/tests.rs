@@ -9,7 +9,7 @@ const fn at(seconds: i64) -> Moment {
 }
 
 const SAFE: ServePolicy = ServePolicy {
-    alone: false,
+    knows_all: false,
     consistency: Consistency::Safe,
     stale_while_revalidate: Duration::from_secs(10),
     stale_if_error: Duration::from_secs(50),
@@ -17,7 +17,7 @@ const SAFE: ServePolicy = ServePolicy {
 };
 const LOCAL: ServePolicy = ServePolicy { consistency: Consistency::Local, ..SAFE };
 const STRICT: ServePolicy = ServePolicy { consistency: Consistency::Strict, ..SAFE };
-const ALONE: ServePolicy = ServePolicy { alone: true, ..STRICT };
+const ALONE: ServePolicy = ServePolicy { knows_all: true, ..STRICT };
 
 /// Fresh for 100 seconds and kept for 200, after a load of one second.
 const VALUE: Candidate = Candidate {

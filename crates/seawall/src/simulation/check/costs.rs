@@ -105,7 +105,7 @@ impl Checker<'_> {
                 Mishap::Link(..) => Cause::Link,
                 Mishap::Gap(_) => Cause::Gap,
                 Mishap::Crash(_) => Cause::Crash,
-                Mishap::SideLink(..) | Mishap::ListEviction => return None,
+                Mishap::SideLink(..) | Mishap::Barrier | Mishap::ListEviction => return None,
             };
             Some(Event { cause, span: until_heard, only: None })
         });

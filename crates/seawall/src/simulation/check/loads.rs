@@ -1,12 +1,20 @@
 //! Promise 1: every query of a key but the first has a reason.
 
 use super::{Checker, Promise, Violation};
+use crate::Consistency;
+use crate::follow::store::TERM;
 use crate::simulation::history::{Call, Change, Kind, Mishap, Outcome, Span, Stamp};
 use crate::simulation::row;
-use crate::simulation::scenario::{KEYS, LATENCY};
+use crate::simulation::scenario::{KEYS, LATENCY, Scenario, millis};
+
+/// The longest until a node tries again to follow, or to pass a barrier.
+const NEXT_TRY: u64 = 200;
 
 impl Checker<'_> {
     pub(super) fn one_load(&self) -> Result<(), Violation> {
+        let (unbarred, strict) = (self.without_barriers(), self.is_strict());
+        let needs_barrier =
+            |load: &Call, key| strict || !load.found.iter().flatten().any(|row| row.0 == key);
         for key in 0..KEYS {
             let upsets = self.upsets(key);
             let calls = self.history.calls.iter();
@@ -15,7 +23,8 @@ impl Checker<'_> {
                 let first = loads[at - 1];
                 let between = self.leased(first).to(second.span.start);
                 let upset = upsets.iter().any(|upset| upset.meets(between))
-                    || self.is_voided(first, key, between);
+                    || self.is_voided(first, key, between)
+                    || (needs_barrier(first, key) && unbarred.iter().any(|it| it.meets(between)));
                 if !upset && !self.is_spent(first, key, second) && self.halved(second).is_none() {
                     return Promise::OneLoad.broken(key, format!("{second:?} repeats {first:?}"));
                 }
@@ -33,6 +42,7 @@ impl Checker<'_> {
     /// Two nodes do not load one group of the list at the same time.
     pub(super) fn one_fill(&self) -> Result<(), Violation> {
         let mut upsets: Vec<_> = self.lease_faults().collect();
+        upsets.extend(self.without_barriers().into_iter().filter(|_| self.is_strict()));
         for (index, change) in self.history.changes.iter().enumerate() {
             // A clear ends the lease's epoch, and a node that owes a change keeps off the list.
             if matches!(change.kind, Kind::Clear | Kind::SoftClear(_) | Kind::Tag(_))
@@ -53,12 +63,39 @@ impl Checker<'_> {
         Ok(())
     }
 
-    /// A tag of the row that the load found was invalidated.
+    fn is_strict(&self) -> bool {
+        self.scenario.consistency == Consistency::Strict
+    }
+
+    /// A tag of the row that the load found was invalidated or, for an absence that tags void, any.
     fn is_voided(&self, load: &Call, key: u64, during: Span) -> bool {
         let found = load.found.iter().flatten().find(|(found, _)| *found == key);
         let tag = found.map(|(_, value)| Kind::Tag(row::tag(*value)));
         let mut changes = self.history.changes.iter().enumerate();
-        changes.any(|(index, it)| Some(it.kind) == tag && self.unsettled(index, it).meets(during))
+        let voids = |kind| match tag {
+            None => self.scenario.depends() && matches!(kind, Kind::Tag(_)),
+            Some(tag) => kind == tag,
+        };
+        changes.any(|(index, it)| voids(it.kind) && self.unsettled(index, it).meets(during))
+    }
+
+    /// The spans in which barriers may fail, so that a reader who needs one queries for itself. That
+    /// is until a node follows, and after anything that holds the follower up.
+    fn without_barriers(&self) -> Vec<Span> {
+        let Scenario { followed, consistency, max_lag, .. } = *self.scenario;
+        if !followed || consistency == Consistency::Local {
+            return Vec::new();
+        }
+        let starts = self.history.starts.iter().map(|at| at.to(at.plus(max_lag)));
+        let faults = self.history.faults.iter().filter_map(|fault| {
+            let mending = match fault.what {
+                Mishap::Eviction(_) | Mishap::ListEviction => return None,
+                Mishap::Barrier | Mishap::Gap(_) => NEXT_TRY,
+                _ => millis(TERM) + 2 * NEXT_TRY,
+            };
+            Some(fault.span.start.to(fault.span.end.plus(mending + 2 * max_lag)))
+        });
+        starts.chain(faults).collect()
     }
 
     /// The earliest that a load can have got its lease over a healthy link.

@@ -77,6 +77,7 @@ impl Link {
             lists: link.clone(),
             filter: Some(link.clone()),
             copies: Some(link.clone()),
+            tags: None,
             budget: node.world.scenario.fleet_budget.then_some(link),
             repair: Some(repair),
             losses,

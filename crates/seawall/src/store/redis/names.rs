@@ -58,6 +58,10 @@ impl Names {
         self.spread("f", &format!("{image:016x}:{sub}:{split}"))
     }
 
+    pub(crate) fn tags(&self, slot: u64) -> String {
+        self.spread("t", &slot.to_string())
+    }
+
     fn spread(&self, what: &str, name: &str) -> String {
         let tag = xxh3_64_with_seed(name.as_bytes(), self.seed) >> 40;
         format!("{}:{{{tag:06x}}}:{what}:{name}", self.stem)
