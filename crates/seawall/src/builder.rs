@@ -164,12 +164,19 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         self
     }
 
-    /// Says that `follower` announces changes to the rows that this cache's values are made from, as
-    /// [tags](Self::tags_with). Call it once for each such origin. The gate is not affected.
-    ///
-    /// Nothing says which rows an absence was made from, so it ends when any tag is invalidated.
+    /// Says that `follower` announces changes to the rows that this cache's values are made from, as by
+    /// [tags](Self::tags_with), though not every new key. Readers wait for its
+    /// [barriers](Follower::with_barriers), and the gate is not affected. Call it for each such origin.
     pub fn depends_on(mut self, follower: &Follower) -> Self {
         self.settings.depends_on.push(follower.clone());
+        self
+    }
+
+    /// Makes every remembered absence end when any tag is invalidated. Use it where tags name the rows
+    /// of a join: an absence has no tags, and a change to any of those rows may bring the key about.
+    /// Every node must choose the same. Default: false.
+    pub fn tags_void_absences(mut self, void: bool) -> Self {
+        self.settings.tags_void_absences = void;
         self
     }
 

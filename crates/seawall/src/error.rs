@@ -217,6 +217,11 @@ impl OriginError {
         Self { outcome, ..self }
     }
 
+    /// What is known to have become of the write that failed.
+    pub fn write_outcome(&self) -> WriteOutcome {
+        self.outcome
+    }
+
     /// States how long the origin asked to be left alone, as by `Retry-After`. The key is not loaded
     /// again for that long, up to five minutes, unless it is written or invalidated.
     #[must_use]

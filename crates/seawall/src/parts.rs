@@ -120,7 +120,7 @@ impl<K: Key, V: Value> Parts<K, V> {
             choose_ttl: callbacks.ttl,
             choose_tags: callbacks.tags,
             weigh: callbacks.weigh,
-            tags_void_absences: !settings.depends_on.is_empty(),
+            tags_void_absences: settings.tags_void_absences,
         });
 
         // The feed.

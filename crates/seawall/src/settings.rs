@@ -50,6 +50,7 @@ pub(crate) struct Settings {
     pub(crate) follower: Option<Follower>,
     /// Those that announce changes to what the values are made from.
     pub(crate) depends_on: Vec<Follower>,
+    pub(crate) tags_void_absences: bool,
     pub(crate) hot_keys: HotKeyOptions,
 }
 
@@ -77,6 +78,7 @@ impl Default for Settings {
             filter: FilterOptions::default(),
             follower: None,
             depends_on: Vec::new(),
+            tags_void_absences: false,
             hot_keys: HotKeyOptions::default(),
         }
     }

@@ -36,7 +36,7 @@ impl Client {
         let follower = scenario.followed.then(|| follower::on(&node));
         let cache = scenario.configure(Cache::builder("rows", Rows(node.clone())));
         let cache = follower.iter().fold(cache, |cache, follower| match scenario.depends() {
-            true => cache.depends_on(follower),
+            true => cache.depends_on(follower).tags_void_absences(true),
             false => cache.follower(follower),
         });
         let cache = cache.build_on(Link::backend(&node)).await.unwrap();
