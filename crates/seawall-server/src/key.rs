@@ -43,7 +43,12 @@ pub(crate) enum KeyType {
     /// Text that is equal whenever the database's collation says so.
     #[serde(skip)]
     Collated(&'static Collation),
+    /// A query with no parameter has the one key [`ALL`].
+    #[serde(skip)]
+    All,
 }
+
+pub(crate) const ALL: &str = "all";
 
 impl KeyType {
     pub(crate) fn canonical(self, text: &str) -> Result<Cow<'_, str>, Error> {
@@ -65,6 +70,12 @@ impl KeyType {
             Self::MysqlDate if is_mysql_date(text) => text.into(),
             Self::Date | Self::MysqlDate => {
                 return Err(Error::bad_key(format!("{text:?} is not a date as YYYY-MM-DD")));
+            }
+            Self::All if text == ALL => text.into(),
+            Self::All => {
+                return Err(Error::bad_key(
+                    "this cache's query has no parameter; its one key is `all`",
+                ));
             }
             Self::Text => text.into(),
             // Letter by letter, as databases do: a final sigma is not special to them.
@@ -99,6 +110,7 @@ impl KeyType {
             Self::Uuid => "ignores case and hyphens".into(),
             Self::UuidOrText => "ignores case and hyphens, or other text exactly".into(),
             Self::Text => "exact".into(),
+            Self::All => "its one key is `all`".into(),
             Self::TextNocase => "ignores case".into(),
             Self::TextAsciiNocase => "ignores the case of A to Z".into(),
             Self::TextPadded => "ignores trailing spaces".into(),
@@ -120,6 +132,7 @@ impl fmt::Display for KeyType {
             Self::TextPadded => "text-padded",
             Self::Date | Self::MysqlDate => "date",
             Self::Unsigned => "uint",
+            Self::All => ALL,
             Self::Collated(collation) => return write!(f, "text-{}", collation.name),
         })
     }
@@ -231,6 +244,10 @@ impl KeySpec {
         let parts: Vec<String> =
             parts.map(|part| part.map(Cow::into_owned)).collect::<Result<_, _>>()?;
         Ok(parts.canonical().into_owned())
+    }
+
+    pub(crate) fn is_all(&self) -> bool {
+        self.0 == [KeyType::All]
     }
 
     /// The rule of each part, for people.

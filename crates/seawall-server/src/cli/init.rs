@@ -8,8 +8,8 @@ use seawall::Budget;
 use url::Url;
 
 use super::serve::cache_name;
-use crate::config::OriginConfig;
-use crate::origin::{Connection, sqlite_path, without_jdbc};
+use crate::config::{OriginConfig, toml_key};
+use crate::origin::{Connection, Constraints, Table, sqlite_path, without_jdbc};
 
 const SERVER: &str = r#"# Run it with `seawall serve --config FILE`. Commented values are the defaults.
 
@@ -40,17 +40,31 @@ pub(super) async fn run(url: String) -> Result<()> {
     let mut config = format!("{SERVER}\n[origins.db]\nurl = {}\n{ORIGIN}", shareable(&origin.url)?);
     let mut comments = Some(CACHE);
     for table in connection.tables().await? {
-        if let Some(fault) = table.fault() {
-            writeln!(config, "\n# Left out: {}", fault.replace(char::is_control, " "))?;
+        let secret = table.secret_columns();
+        let has_secret_key =
+            table.primary_key.iter().any(|column| secret.contains(&column.as_str()));
+        let secret_key = has_secret_key.then(|| {
+            format!(
+                "the key of {:?} looks like a secret; to serve it, add a cache with `columns`",
+                table.name
+            )
+        });
+        if let Some(why) = table.fault(&[]).or(secret_key) {
+            writeln!(config, "\n# Left out: {}", one_line(&why))?;
             continue;
         }
-        let name = cache_name(&table.name);
-        let bare = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-        writeln!(config, "\n[caches.{}]", if bare { name } else { quoted(&name) })?;
-        writeln!(config, "origin = \"db\"\ntable = {}", quoted(&table.name))?;
-        let key: Vec<_> = table.primary_key.iter().map(|column| format!("{column:?}")).collect();
-        writeln!(config, "# key = [{}]", key.join(", "))?;
+        config += &section(&cache_name(&table.name), &table);
+        if !secret.is_empty() {
+            let names = one_line(&secret.join(", "));
+            writeln!(config, "# Left out of `columns`, since they look like secrets: {names}")?;
+            eprintln!(
+                "These columns of {} look like secrets, and are left out: {names}",
+                table.name
+            );
+        }
+        writeln!(config, "# key = {}", array(&table.primary_key))?;
         config += comments.take().unwrap_or_default();
+        config += &suggestions(&table, &connection.constraints(&table).await?);
     }
     print!("{config}");
     ensure!(
@@ -58,6 +72,52 @@ pub(super) async fn run(url: String) -> Result<()> {
         "no table has a primary key to serve it by; add a cache with `key`"
     );
     Ok(())
+}
+
+/// The start of a cache of the table, without the columns that look like secrets.
+fn section(name: &str, table: &Table) -> String {
+    let (name, secret) = (toml_key(name), table.secret_columns());
+    let mut section =
+        format!("\n[caches.{name}]\norigin = \"db\"\ntable = {}\n", quoted(&table.name));
+    if !secret.is_empty() {
+        let others = Vec::from_iter(table.column_names().filter(|name| !secret.contains(name)));
+        section += &format!("columns = {}\n", array(&others));
+    }
+    section
+}
+
+/// The other ways that the table is likely to be read, as comments.
+fn suggestions(table: &Table, Constraints { unique, foreign }: &Constraints) -> String {
+    let is_unique = |key: &Vec<String>| *key == table.primary_key || unique.contains(key);
+    let children = foreign.iter().map(|key| vec![key.column.clone()]).filter(|key| !is_unique(key));
+    let ways =
+        unique.iter().cloned().map(|key| (key, "")).chain(children.map(|it| (it, "many = true\n")));
+    let (secret, mut text) = (table.secret_columns(), String::new());
+    for (key, many) in ways {
+        if table.fault(&key).is_some() || key.iter().any(|column| secret.contains(&column.as_str()))
+        {
+            continue;
+        }
+        let name = cache_name(&format!("{}_by_{}", table.name, key.join("_")));
+        let lines = format!("{}key = {}\n{many}", section(&name, table), array(&key));
+        let what = if many.is_empty() {
+            "a row by its unique key"
+        } else {
+            "all the rows of a foreign key"
+        };
+        text += &format!("\n# To read {what}:\n");
+        text.extend(lines.lines().skip(1).map(|line| format!("# {line}\n")));
+    }
+    text
+}
+
+fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+fn array(names: &[impl AsRef<str>]) -> String {
+    let name = |name: &str| serde_json::Value::from(name.replace("${", "$${")).to_string();
+    format!("[{}]", Vec::from_iter(names.iter().map(|it| name(it.as_ref()))).join(", "))
 }
 
 fn quoted(text: &str) -> String {

@@ -1,5 +1,6 @@
 //! The config file's shape. A field that is left out takes the library's default.
 
+mod depends;
 mod file;
 mod hot_keys;
 mod list;
@@ -12,6 +13,7 @@ use bytesize::ByteSize;
 use humantime_serde::Serde;
 use serde::{Deserialize, Deserializer};
 
+pub(crate) use self::depends::DependsConfig;
 pub(crate) use self::list::{ListConfig, Order};
 use crate::client::TrustedProxies;
 use crate::key::KeyType;
@@ -119,10 +121,17 @@ pub(crate) struct CacheConfig {
     pub(crate) computed: bool,
     pub(crate) compute_timeout: Span,
     pub(crate) table: Option<String>,
+    pub(crate) columns: Option<Vec<String>>,
+    #[serde(rename = "where")]
+    pub(crate) condition: Option<String>,
+    pub(crate) many: bool,
+    pub(crate) order_by: Option<String>,
+    pub(crate) max_rows: Option<std::num::NonZeroU32>,
     pub(crate) load: Option<String>,
     pub(crate) keys: Option<String>,
     #[serde(deserialize_with = "one_or_more")]
     pub(crate) tables: Vec<String>,
+    pub(crate) depends: Vec<DependsConfig>,
     pub(crate) path: Option<String>,
     pub(crate) keys_path: Option<String>,
     #[serde(deserialize_with = "one_or_more")]
@@ -156,6 +165,48 @@ impl CacheConfig {
         Self { computed: true, ..Self::default() }
     }
 
+    /// The most rows of one key, if a key may have several.
+    pub(crate) fn max_rows(&self) -> Option<usize> {
+        self.many.then(|| self.max_rows.map_or(1000, |rows| rows.get() as usize))
+    }
+
+    /// The user's own query, without what would keep it from being a subquery.
+    pub(crate) fn load(&self) -> Option<&str> {
+        self.load.as_deref().map(bare)
+    }
+
+    pub(crate) fn keys(&self) -> Option<&str> {
+        self.keys.as_deref().map(bare)
+    }
+
+    /// Refuses the fields of a shape that do not go together, whatever the origin.
+    pub(crate) fn check_shape(&self) -> anyhow::Result<()> {
+        let is_table = self.table.is_some();
+        let misfits = [
+            (self.columns.is_some() && !is_table, "`columns` goes with `table`"),
+            (self.condition.is_some() && !is_table, "`where` goes with `table`"),
+            (self.many && !is_table && self.load.is_none(), "`many` goes with `table` or `load`"),
+            (self.order_by.is_some() && !self.many, "`order_by` goes with `many = true`"),
+            (self.max_rows.is_some() && !self.many, "`max_rows` goes with `many = true`"),
+            (
+                self.many && is_table && self.key.is_empty(),
+                "`many` needs a `key`: the columns that its rows have in common",
+            ),
+            (
+                self.many && self.writable,
+                "a cache of `many` rows cannot be writable; write each row through a cache by its \
+                 primary key, and this one hears of it",
+            ),
+            (
+                self.many && (self.keys.is_some() || self.filter.is_wanted()),
+                "with `many`, a key that has no rows is an empty array, so there is no filter; \
+                 remove `keys` and `filter`",
+            ),
+        ];
+        let misfit = misfits.into_iter().find(|(is_wrong, _)| *is_wrong);
+        misfit.map_or(Ok(()), |(_, rule)| Err(anyhow::Error::msg(rule)))
+    }
+
     pub(crate) fn max_value(&self) -> u64 {
         self.max_value.map_or(4 << 20, |size| size.0)
     }
@@ -182,6 +233,25 @@ pub(crate) struct FilterConfig {
     pub(crate) max_sub_filters: Option<u32>,
     pub(crate) verify_rate: Option<f64>,
     pub(crate) rebuild_every: Span,
+}
+
+impl FilterConfig {
+    /// Whether the config asks for a filter outright.
+    pub(crate) fn is_wanted(&self) -> bool {
+        self.trust || self.enabled == Some(true)
+    }
+}
+
+/// A name as the key of a TOML table.
+pub(crate) fn toml_key(name: &str) -> String {
+    match name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) {
+        true => name.into(),
+        false => toml::Value::from(name).to_string(),
+    }
+}
+
+fn bare(sql: &str) -> &str {
+    sql.trim().trim_end_matches(';')
 }
 
 /// Takes `"a"` as `["a"]`.

@@ -81,7 +81,10 @@ fn failure(error: Error) -> Response {
     path = "/v1/caches/{cache}/keys/{*key}",
     params(KeyPath),
     request_body(content = shapes::Row, example = json!({"price": 9.95})),
-    responses((status = 200, description = "What the origin now holds", body = shapes::Row)),
+    responses(
+        (status = 200, description = "What the origin now holds", body = shapes::Row),
+        (status = 204, description = "The row is written, and the cache's `where` now leaves it out"),
+    ),
 )]
 pub(super) async fn put(
     _: MayWrite,
@@ -98,7 +101,10 @@ pub(super) async fn put(
     let (body, memory) = read.map_err(Problem::not_committed)?;
     let row = Row::opaque(body, content_type);
     let row = row.spelled(&request::spelling(&head.uri)?);
-    Ok(value(Lent::written(served.cache.put(&key, row).await?, memory)))
+    Ok(match served.cache.write(&key, row).await? {
+        Some(stored) => value(Lent::written(stored, memory)),
+        None => StatusCode::NO_CONTENT.into_response(),
+    })
 }
 
 /// Delete a row

@@ -46,6 +46,7 @@ fn router(app: Arc<App>) -> Router {
         .routes(guarded(routes!(explain::explain), &[400, 429]))
         .routes(guarded(routes!(status::rebuild), &[400, 409]))
         .routes(guarded(routes!(lists::page), &[400, 413, 429, 502, 504]))
+        .routes(guarded(routes!(status::sync), &[504]))
         .routes(guarded(routes!(status::status), &[]))
         .routes(guarded(routes!(status::metrics), &[]))
         .routes(open(routes!(status::alive), &[]))

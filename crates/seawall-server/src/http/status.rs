@@ -142,3 +142,17 @@ pub(super) async fn rebuild(
     cache.rebuild_filter();
     Ok(StatusCode::ACCEPTED)
 }
+
+/// Wait until every commit shows
+///
+/// It returns once all that the followed databases had committed is applied, as if each of those rows
+/// had been invalidated.
+#[utoipa::path(
+    post,
+    path = "/v1/sync",
+    responses((status = 204, description = "Every commit before the request is applied")),
+)]
+pub(super) async fn sync(_: MayRead, State(app): State<Arc<App>>) -> Result<StatusCode, Problem> {
+    app.node.sync(crate::node::SYNC_WAIT).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -129,6 +129,9 @@ impl Computed<'_> {
             let detail = format!("the value is over max_value, {} bytes", self.0.max_value);
             return Err(Failure::new(Code::TooLarge, detail));
         }
+        if self.0.origin != self.0.cache.name() {
+            self.0.tagger.warn_of_unfollowed(&tags);
+        }
         let content_type = content_type.filter(|it| it.len() <= MAX_KEY_BYTES);
         Ok(Row::opaque(body, content_type).with_tags(tags))
     }
@@ -207,7 +210,7 @@ pub(crate) fn parse_token(text: &[u8]) -> Result<Token, Failure> {
 
 pub(crate) fn wait_of(millis: u64) -> Result<Duration, Failure> {
     let over = || {
-        let detail = format!("a fetch waits for at most {} ms", MAX_WAIT.as_millis());
+        let detail = format!("a command waits for at most {} ms", MAX_WAIT.as_millis());
         Failure::new(Code::BadRequest, detail)
     };
     Some(Duration::from_millis(millis)).filter(|wait| *wait <= MAX_WAIT).ok_or_else(over)

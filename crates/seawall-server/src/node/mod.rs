@@ -9,9 +9,10 @@ mod open;
 mod open_cache;
 mod served;
 mod snapshot;
-mod tags;
+mod watching;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use seawall::{Budget, Limits, RequestMemory, Store};
 
@@ -26,7 +27,11 @@ pub(crate) use self::served::Served;
 use self::snapshot::Snapshot;
 use crate::client::TrustedProxies;
 use crate::origin::follow::Followers;
+use crate::origin::watch::Neighbourhood;
 use crate::suggest::nearest;
+
+/// How long a sync waits for following, unless its caller says.
+pub(crate) const SYNC_WAIT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Node {
     pub(crate) caches: BTreeMap<String, Served>,
@@ -37,6 +42,8 @@ pub(crate) struct Node {
     pub(crate) memory: RequestMemory,
     pub(crate) lender: Lender,
     pub(crate) followers: Followers,
+    /// One for each origin.
+    neighbourhoods: Vec<Neighbourhood>,
     /// What start-up has to say, short of a fault.
     pub(crate) notes: Vec<String>,
     /// `None` only in a node that has faults.
@@ -58,9 +65,17 @@ impl Node {
         self.lists.get(name).ok_or_else(|| unknown(Code::UnknownList, "list", name, &self.lists))
     }
 
+    /// Returns once this node shows all that the followed databases had committed.
+    pub(crate) async fn sync(&self, wait: Duration) -> Result<(), Failure> {
+        let followed = self.caches.values().filter(|served| served.is_followed);
+        futures_util::future::try_join_all(followed.map(|served| served.cache.sync(wait))).await?;
+        Ok(())
+    }
+
     pub(crate) async fn shutdown(&self) {
         self.followers.stop().await;
         futures_util::future::join_all(self.caches.values().map(|s| s.cache.shutdown())).await;
+        self.neighbourhoods.iter().for_each(Neighbourhood::disband);
     }
 
     /// Call it before the first request, and do not serve if it fails.

@@ -13,6 +13,7 @@ use super::{Lender, Node, Served, list};
 use crate::config::{AfterFailover, CacheConfig, Config, LimitsConfig, OriginConfig, StoreConfig};
 use crate::origin::Connection;
 use crate::origin::follow::{Followers, Following};
+use crate::origin::watch::{Neighbourhood, Watched};
 
 const REQUEST_MEMORY: u64 = 256 << 20;
 const LEAST_REQUEST_MEMORY: u64 = 16 << 20;
@@ -32,6 +33,9 @@ pub(super) struct Opened {
     pub(super) budget: Budget,
     pub(super) replica_lag: Duration,
     pub(super) following: Option<Following>,
+    /// Every cache that a write to one of its tables bears on.
+    pub(super) watched: Watched,
+    pub(super) neighbourhood: Neighbourhood,
 }
 
 /// An origin that has a fault is `None`.
@@ -75,7 +79,10 @@ impl Node {
             origins.insert(name, opened.map_err(|fault| faults.push(fault)).ok());
         }
         let mut budgets = BTreeMap::new();
-        for (name, cache) in &config.caches {
+        // A computed cache comes last, since it may name the rows of any table that others follow.
+        let (computed, loaded): (Vec<_>, Vec<_>) =
+            config.caches.iter().partition(|it| it.1.computed);
+        for (name, cache) in loaded.into_iter().chain(computed) {
             let served = open_cache::open(name, cache, &mut origins, &mut budgets, shared).await;
             match served.context(format!("cache {name:?}")) {
                 Ok(served) => caches.extend(served.map(|served| (name.clone(), served))),
@@ -96,6 +103,12 @@ impl Node {
                 Purpose::Serve => notes.extend(served.findings.faults.iter().cloned()),
             }
         }
+        let opened = origins.values().flatten();
+        for origin in opened.clone().filter(|_| faults.is_empty()) {
+            let find = |name: &str| caches[name].cache.clone();
+            origin.neighbourhood.settle(origin.watched.clone(), origin.budget.timeout(), find);
+        }
+        let neighbourhoods = opened.map(|origin| origin.neighbourhood.clone()).collect();
         let followers = follow(origins, &caches, purpose, &mut faults, &mut notes).await;
         let by_client = config.limits.client.or(config.limits.client_misses);
         let proxies = by_client.map(|_| config.server.trusted_proxies.clone());
@@ -106,6 +119,7 @@ impl Node {
                 lender,
                 budgets,
                 followers,
+                neighbourhoods,
                 notes,
                 limits,
                 proxies,
@@ -199,7 +213,8 @@ async fn connect(
     let following = Following::open(name, origin, all, &connection, store).await?;
     let least_lag = following.as_ref().map(Following::least_lag);
     let replica_lag = origin.replica_lag.map(span).max(least_lag).unwrap_or_default();
-    Ok(Opened { connection, budget, replica_lag, following })
+    let (watched, neighbourhood) = Default::default();
+    Ok(Opened { connection, budget, replica_lag, following, watched, neighbourhood })
 }
 
 /// Nothing is started, and so nothing is left in a database, unless the whole node can serve.

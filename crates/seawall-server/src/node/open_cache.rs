@@ -1,18 +1,19 @@
 //! Turns one cache's config into a running cache.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use seawall::{Budget, CacheBuilder, FilterOptions, Limits, RequestMemory, Store};
 
+use super::Served;
 use super::computed::WRAPPING;
 use super::latency::Latency;
 use super::open::{Opened, Origins, Purpose, budget_named, set};
 use super::snapshot::Snapshot;
-use super::{Served, tags};
+use super::watching::{Watching, watch};
 use crate::config::{CacheConfig, Consistency, FilterConfig};
-use crate::origin::follow::Enrolled;
 use crate::origin::{Connection, Rows};
 use crate::row::Row;
 use crate::suggest::nearest;
@@ -41,7 +42,6 @@ struct Sourced {
     origin: String,
     /// The name of the database that its rows are of. A computed cache has none.
     database: Option<String>,
-    followed: bool,
     can_be_followed: bool,
 }
 
@@ -58,81 +58,89 @@ pub(super) async fn open(
         config.computed || config.compute_timeout.is_none(),
         "`compute_timeout` goes with `computed = true`"
     );
-    let reads_origin = !config.computed || config.keys.is_some() || !config.tables.is_empty();
-    let wanted = match (config.origin.as_deref(), origins.keys().next()) {
-        (Some(wanted), _) => wanted,
+    config.check_shape()?;
+    let reads_origin = !config.computed
+        || config.keys.is_some()
+        || !config.tables.is_empty()
+        || config.depends.iter().any(|depends| depends.origin.is_none());
+    let mut sourced = match (config.origin.as_deref(), origins.keys().next().copied()) {
         (None, _) if !reads_origin => {
             ensure!(
                 !origins.contains_key(name),
                 "an origin has its name; rename one, or set `origin`"
             );
-            let mut budget = budget_named(name, shared.purpose)?;
-            set!(budget from config: concurrency);
-            let (budget, rows) = (budget.build()?, Rows::computed(name, config)?);
-            own_budgets.insert(name.into(), budget.clone());
-            let rows = Rows { builder: rows.builder.budget(budget), ..rows };
-            let (origin, database) = (name.into(), None);
-            let sourced =
-                Sourced { rows, origin, database, followed: false, can_be_followed: false };
-            return build(name, config, sourced, shared).await.map(Some);
+            without_origin(name, config, own_budgets, shared.purpose)?
         }
-        (None, Some(only)) if origins.len() == 1 => *only,
-        (None, _) => bail!("set `origin` to the name of an [origins.NAME] section"),
+        (None, _) if origins.len() != 1 => {
+            bail!("set `origin` to the name of an [origins.NAME] section")
+        }
+        (stated, only) => {
+            let wanted = stated.or(only).unwrap_or_default();
+            match origins.get(wanted) {
+                Some(Some(origin)) => source(name, config, (wanted, origin), shared).await?,
+                Some(None) => return Ok(None),
+                None => {
+                    bail!(
+                        "there is no origin {wanted:?}; {}",
+                        nearest(wanted, origins.keys().copied())
+                    )
+                }
+            }
+        }
     };
-    let Some(origin) = origins.get_mut(wanted) else {
-        bail!("there is no origin {wanted:?}; {}", nearest(wanted, origins.keys().copied()))
-    };
-    let Some(origin) = origin else { return Ok(None) };
-    let sourced = source(name, config, (wanted, origin), shared).await?;
-    build(name, config, sourced, shared).await.map(Some)
+    let watching;
+    match Box::pin(watch((name, config), &sourced.origin, origins, sourced.rows)).await? {
+        Some(watched) => (sourced.rows, watching) = watched,
+        None => return Ok(None),
+    }
+    let findings = &mut sourced.rows.findings;
+    for found in findings.faults.iter_mut().chain(&mut findings.notes) {
+        let colon = if found.starts_with("is ") { "" } else { ":" };
+        *found = format!("cache {name:?}{colon} {found}");
+    }
+    build(name, config, (sourced, watching), shared).await.map(Some)
+}
+
+fn without_origin(
+    name: &str,
+    config: &CacheConfig,
+    own_budgets: &mut BTreeMap<String, Budget>,
+    purpose: Purpose,
+) -> Result<Sourced> {
+    let mut budget = budget_named(name, purpose)?;
+    set!(budget from config: concurrency);
+    let (budget, rows) = (budget.build()?, Rows::computed(name, config)?);
+    own_budgets.insert(name.into(), budget.clone());
+    let rows = Rows { builder: rows.builder.budget(budget), ..rows };
+    Ok(Sourced { rows, origin: name.into(), database: None, can_be_followed: false })
 }
 
 async fn source(
     name: &str,
     config: &CacheConfig,
-    (origin, Opened { connection, budget, replica_lag, following }): (&str, &mut Opened),
+    (origin, Opened { connection, budget, neighbourhood, .. }): (&str, &Opened),
     Shared { memory, purpose, .. }: Shared<'_>,
 ) -> Result<Sourced> {
-    let mut rows = connection.rows(name, config, memory).await?;
-    let findings = &mut rows.findings;
+    let mut rows = connection.rows(name, config, memory, neighbourhood.of(name)).await?;
     if purpose == Purpose::Check {
-        let probed = connection.probe(config, memory).await?;
-        findings.faults.extend(probed.faults);
-        findings.notes.extend(probed.notes);
+        rows.findings.extend(connection.probe(config, memory).await?);
     }
-    for found in findings.faults.iter_mut().chain(&mut findings.notes) {
-        *found = format!("cache {name:?}: {found}");
-    }
-    rows.builder = rows.builder.replica_lag(*replica_lag).budget(budget.clone());
-    let mut followed = false;
-    // Nothing says what a computed value was made from, unless `tables` does.
-    if let Some(following) =
-        following.as_mut().filter(|_| !(config.computed && config.tables.is_empty()))
-    {
-        let enrolled;
-        (rows.builder, enrolled) =
-            following.enrol(connection, (name, config), &rows.key, rows.builder).await?;
-        let left_out = |why| format!("cache {name:?} is not followed: {why}");
-        match enrolled {
-            Enrolled::Followed => followed = true,
-            Enrolled::Unlogged(why) => findings.notes.push(left_out(why)),
-            Enrolled::Refused(why) => findings.faults.push(left_out(why)),
-        }
-    }
+    rows.builder = rows.builder.budget(budget.clone());
     let database = (!config.computed).then(|| connection.database());
     let can_be_followed = !matches!(connection, Connection::Http(_));
-    Ok(Sourced { rows, origin: origin.into(), database, followed, can_be_followed })
+    Ok(Sourced { rows, origin: origin.into(), database, can_be_followed })
 }
 
 async fn build(
     name: &str,
     config: &CacheConfig,
-    Sourced { rows, origin, database, followed, can_be_followed }: Sourced,
+    (sourced, Watching { tagger, is_followed, guards_gate }): (Sourced, Watching),
     Shared { store, limits, memory, snapshot, purpose }: Shared<'_>,
 ) -> Result<Served> {
+    let (Sourced { rows, origin, database, can_be_followed }, tagger) = (sourced, Arc::new(tagger));
     let Rows { mut builder, key, source, listable, mut findings } = rows;
     ensure!(
-        listable || !(config.filter.trust || config.filter.enabled == Some(true)),
+        listable || !config.filter.is_wanted(),
         "a filter needs a list of the keys; set `keys` (or `keys_path` for HTTP)"
     );
     let query = (&source, config.load.as_deref().map(str::trim), &config.key);
@@ -148,14 +156,22 @@ async fn build(
     if let Some(limits) = limits {
         builder = builder.limits(limits.clone());
     }
+    if tagger.gives_tags() {
+        let tagger = tagger.clone();
+        builder = builder.tags_with(move |key, row| tagger.of(key, row));
+    }
     let filtered = listable && config.filter.enabled != Some(false);
     let filter = filter(&config.filter).enabled(filtered && purpose == Purpose::Serve);
     let cache = tune(builder, config).request_memory(memory.clone()).filter(filter).build().await?;
     cache.declare_hot(&config.hot_keys.keys(&key)?).context("hot_keys.keys")?;
     let gate = match (filtered, config.filter.trust) {
-        (false, _) if followed => "followed, with no filter",
+        (false, _) if is_followed => "followed, with no filter",
         (false, _) => "no filter",
-        _ if followed => "followed, so the gate rejects unknown keys while following is current",
+        _ if guards_gate => "followed, so the gate rejects unknown keys while following is current",
+        (true, false) if is_followed => {
+            "followed, but not for every table that its keys come from, so the gate only ranks unknown \
+             keys; to reject them, name those tables in `tables`"
+        }
         (true, true) => {
             "the gate rejects unknown keys, so every insert must go through Seawall or be announced"
         }
@@ -181,7 +197,8 @@ async fn build(
         key,
         writable: config.writable,
         compute_timeout: config.computed.then(|| compute_timeout(config)),
-        tags: config.tags.clone(),
+        tagger,
+        is_followed,
         max_value: config.max_value(),
         identity,
         summary,
@@ -207,12 +224,8 @@ fn tune(mut cache: CacheBuilder<String, Row>, config: &CacheConfig) -> CacheBuil
     set!(cache from config: local_memory => bytes, rate, cost, concurrency, audit_rate);
     let mut max_value = config.max_value();
     if config.computed {
-        cache =
-            cache.compute_timeout(compute_timeout(config)).tags_with(|_, row| row.tags().to_vec());
+        cache = cache.compute_timeout(compute_timeout(config));
         max_value = max_value.saturating_add(WRAPPING).min(max_value.max(LARGEST_VALUE));
-    } else if !config.tags.is_empty() {
-        let columns = config.tags.clone();
-        cache = cache.tags_with(move |_, row| tags::of(&columns, row));
     }
     cache.max_value(max_value).hot_keys(config.hot_keys.options())
 }

@@ -1,14 +1,16 @@
 //! One cache, as the listeners use it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use seawall::{Cache, Error, Lookup};
 
 use super::latency::Latency;
-use super::{Code, Failure, tags};
+use super::{Code, Failure};
 use crate::client::Who;
 use crate::key::KeySpec;
 use crate::origin::Findings;
+use crate::origin::watch::Tagger;
 use crate::row::Row;
 
 /// A cache, with what the listeners must know of it.
@@ -20,8 +22,8 @@ pub(crate) struct Served {
     pub(crate) writable: bool,
     /// How long a token lasts. Only a computed cache has it.
     pub(super) compute_timeout: Option<Duration>,
-    /// The columns that rows are tagged by.
-    pub(super) tags: Vec<String>,
+    pub(super) tagger: Arc<Tagger>,
+    pub(super) is_followed: bool,
     pub(crate) max_value: u64,
     /// Says what its rows are. Values are never taken from a cache of another identity.
     pub(super) identity: String,
@@ -76,9 +78,9 @@ impl Served {
     }
 
     pub(crate) async fn invalidate_tags(&self, named: &[String]) -> Result<(), Failure> {
-        let mut of_rows = named.iter().filter(|_| self.compute_timeout.is_none());
-        let known = of_rows.try_for_each(|tag| tags::check(&self.tags, tag));
+        let known = named.iter().try_for_each(|tag| self.tagger.check(tag));
         known.map_err(|detail| Failure::new(Code::BadRequest, detail))?;
-        Ok(self.cache.invalidate_tags(named).await?)
+        let tags = Vec::from_iter(named.iter().map(|tag| self.tagger.respell(tag)));
+        Ok(self.cache.invalidate_tags(&tags).await?)
     }
 }

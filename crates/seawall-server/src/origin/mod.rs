@@ -9,9 +9,12 @@ mod mysql;
 mod postgres;
 mod put;
 mod ranks;
+mod secrets;
+mod shape;
 mod sqlite;
 mod table;
 mod tls;
+pub(crate) mod watch;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -22,7 +25,8 @@ use seawall::{Budget, Cache, CacheBuilder, Origin, OriginError, RequestMemory};
 
 use self::batch::Bounds;
 pub(crate) use self::ranks::Ranks;
-pub(crate) use self::table::Table;
+pub(crate) use self::table::{Constraints, Table};
+use self::watch::Neighbours;
 use crate::config::{CacheConfig, ListConfig, OriginConfig};
 use crate::key::KeySpec;
 use crate::row::Row;
@@ -63,6 +67,21 @@ pub(crate) struct Findings {
     pub(crate) notes: Vec<String>,
 }
 
+impl Findings {
+    pub(crate) fn extend(&mut self, other: Self) {
+        self.faults.extend(other.faults);
+        self.notes.extend(other.notes);
+    }
+}
+
+/// What a cache of a table is opened with, beside the table.
+struct Serving<'a> {
+    name: &'a str,
+    writable: bool,
+    bounds: Bounds,
+    neighbours: Neighbours,
+}
+
 impl Rows {
     fn new(name: &str, origin: impl Origin<String, Row>, key: KeySpec, source: String) -> Self {
         let listable = origin.keys().is_some();
@@ -80,7 +99,7 @@ impl Rows {
 enum Sql<'a> {
     Table(&'a str),
     Custom {
-        load: &'a str,
+        load: String,
         keys: Option<&'a str>,
     },
     /// Only the keys of a computed cache.
@@ -89,13 +108,12 @@ enum Sql<'a> {
 
 impl<'a> Sql<'a> {
     fn of(config: &'a CacheConfig) -> Result<Self> {
-        let bare = |sql: &'a str| sql.trim().trim_end_matches(';');
         ensure!(
             config.path.is_none() && config.keys_path.is_none(),
             "`path` and `keys_path` are for an HTTP origin; use `table`, or `load` and `keys`"
         );
-        match (&config.table, &config.load) {
-            _ if config.computed => Ok(Self::Keys(config.keys.as_deref().map_or("", bare))),
+        match (&config.table, config.load()) {
+            _ if config.computed => Ok(Self::Keys(config.keys().unwrap_or_default())),
             (Some(_), None) if config.keys.is_some() => {
                 bail!("`keys` goes with `load`; a table's keys are listed without it")
             }
@@ -104,7 +122,7 @@ impl<'a> Sql<'a> {
                 bail!("a cache of custom SQL cannot be writable; write the database and invalidate")
             }
             (None, Some(load)) => {
-                Ok(Self::Custom { load: bare(load), keys: config.keys.as_deref().map(bare) })
+                Ok(Self::Custom { load: custom::ordered(load, config), keys: config.keys() })
             }
             _ => bail!("set either `table` or `load`"),
         }
@@ -142,17 +160,21 @@ impl Connection {
         name: &str,
         config: &CacheConfig,
         memory: &RequestMemory,
+        neighbours: Neighbours,
     ) -> Result<Rows> {
         let bounds = Bounds::new(config, memory);
-        match self {
+        let serving = Serving { name, writable: config.writable, bounds, neighbours };
+        let mut rows = match self {
             _ if config.computed && config.keys.is_none() => Rows::computed(name, config),
-            Self::Sqlite(pool) => sqlite::rows(pool, name, Sql::of(config)?, config, bounds).await,
-            Self::Postgres(pool) => {
-                postgres::rows(pool, name, Sql::of(config)?, config, bounds).await
-            }
-            Self::Mysql(pool) => mysql::rows(pool, name, Sql::of(config)?, config, bounds).await,
-            Self::Http(service) => http::rows(service, name, config, bounds),
+            Self::Sqlite(pool) => sqlite::rows(pool, Sql::of(config)?, config, serving).await,
+            Self::Postgres(pool) => postgres::rows(pool, Sql::of(config)?, config, serving).await,
+            Self::Mysql(pool) => mysql::rows(pool, Sql::of(config)?, config, serving).await,
+            Self::Http(service) => http::rows(service, name, config, serving.bounds),
+        }?;
+        if let (Some(table), None) = (&config.table, &config.columns) {
+            rows.findings.notes.extend(self.table(table).await?.secrets_note());
         }
+        Ok(rows)
     }
 
     /// Sends the requests that only `check` may send. A database has been tried by
@@ -201,6 +223,42 @@ impl Connection {
             Self::Postgres(pool) => postgres::table(pool, name).await,
             Self::Mysql(pool) => mysql::table(pool, name).await,
             Self::Http(_) => bail!("an HTTP origin has no tables"),
+        }
+    }
+
+    pub(crate) async fn constraints(&self, table: &Table) -> Result<Constraints> {
+        let mut found = match self {
+            Self::Sqlite(pool) => sqlite::constraints(pool, table).await?,
+            Self::Postgres(pool) => postgres::constraints(pool, table).await?,
+            Self::Mysql(pool) => mysql::constraints(pool, table).await?,
+            Self::Http(_) => Constraints::default(),
+        };
+        found.unique.retain(|columns| *columns != table.primary_key);
+        Ok(found)
+    }
+
+    /// The tables that a query reads, through any views. Those inside its functions are not seen.
+    async fn tables_read(&self, sql: &str) -> Result<Vec<Table>> {
+        let names = match self {
+            Self::Sqlite(pool) => sqlite::tables_read(pool, sql).await?,
+            Self::Postgres(pool) => postgres::tables_read(pool, sql).await?,
+            Self::Mysql(pool) => mysql::tables_read(pool, sql).await?,
+            Self::Http(_) => Vec::new(),
+        };
+        let mut tables = Vec::new();
+        for name in names {
+            tables.push(self.table(&name).await?);
+        }
+        Ok(tables)
+    }
+
+    /// The names of the columns that a query with so many parameters selects.
+    async fn fields(&self, sql: &str, parameters: usize) -> Result<Vec<String>> {
+        match self {
+            Self::Sqlite(pool) => sqlite::fields(pool, sql).await,
+            Self::Postgres(pool) => postgres::fields(pool, sql, parameters).await,
+            Self::Mysql(pool) => mysql::fields(pool, sql).await,
+            Self::Http(_) => bail!("an HTTP origin has no queries"),
         }
     }
 

@@ -53,6 +53,10 @@ impl<'a> Put<'a> {
                 Ok(column) if put.others.iter().any(|(seen, _)| seen.name == column.name) => {
                     return Err(OriginError::bad_value(format!("the body sets {name:?} twice")));
                 }
+                Ok(column) if !keyed.is_writable(column) => {
+                    let fault = format!("{name:?} is not among this cache's `columns`");
+                    return Err(OriginError::bad_value(fault));
+                }
                 Ok(column) => put.others.push((column, value)),
                 Err(fault) if put.unwritable.len() > keyed.table.columns.len() + 100 => {
                     return Err(OriginError::bad_value(fault));
@@ -170,6 +174,22 @@ pub(super) fn written(existed: bool, stored: Option<Row>) -> Written<Row> {
         (false, Some(row)) => Written::Value(row),
         (true, None) => Written::Deleted,
         (false, None) => Written::Absent,
+    }
+}
+
+/// What a put means to a cache whose `where` showed the key's row before it or not, and shows it now or
+/// not. It may hide a row and bring one back, but not write one that it could neither before nor after
+/// read. After an error, roll back.
+pub(super) fn as_shown(
+    written: Written<Row>,
+    [was_shown, is_shown]: [bool; 2],
+) -> Result<Written<Row>, OriginError> {
+    match (was_shown, is_shown, written) {
+        (false, false, Written::Value(_) | Written::Updated(_)) => {
+            Err(OriginError::conflict("the row would not meet this cache's `where`"))
+        }
+        (true, false, Written::Value(_) | Written::Updated(_)) => Ok(Written::Absent),
+        (.., written) => Ok(written),
     }
 }
 

@@ -6,12 +6,12 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use seawall::{Cache, ListBuilder, ListOrigin, ListQuery, OriginError, Score};
 use serde_json::value::RawValue;
 
-use super::table::{Column, Keyed, list};
+use super::table::{Column, Keyed, Quote, list, quote};
 use crate::config::{ListConfig, Order};
 use crate::key::KeyType;
 use crate::row::Row;
@@ -41,6 +41,8 @@ pub(super) type Ranked = (Vec<String>, Score);
 /// What one database does in its own way. The table is called `t`, and a method that takes
 /// [`Values`] adds what its SQL refers to.
 pub(super) trait Dialect: Send + Sync + 'static {
+    const QUOTE: Quote = quote;
+
     /// The score, as it is to be compared.
     fn score(&self) -> String;
 
@@ -70,12 +72,16 @@ pub(super) trait Dialect: Send + Sync + 'static {
 
 impl Plan {
     pub(super) fn new(keyed: Keyed, config: &ListConfig) -> Result<Self> {
-        let column = |name| keyed.table.column(name).cloned().map_err(anyhow::Error::msg);
+        ensure!(!keyed.shape.is_many(), "a cache of `many` rows cannot be ranked; name one by id");
+        let column = |name| {
+            let column = keyed.table.column(name).map_err(anyhow::Error::msg)?;
+            ensure!(keyed.shape.shows(&column.name), "add {name:?} to the cache's `columns`");
+            Ok(column.clone())
+        };
         let score = column(&config.score).context("score")?;
         let group = config.group.as_deref().map(column).transpose().context("group")?;
         let group = group.map(|column| {
-            let flag = (column.sql_type == "boolean").then_some(KeyType::Text);
-            let kind = column.key_type.map(KeyType::declared).or(flag).with_context(|| {
+            let kind = column.value_type().map(KeyType::declared).with_context(|| {
                 format!(
                     "group {} is of type {:?}; use a column of integers, text, UUIDs or dates",
                     column.name, column.sql_type
@@ -170,7 +176,7 @@ impl<D: Dialect> Source<D> {
         }
         let named = list(&ties, ", ", |i, tie| format!("{tie} AS k{i}"));
         let present = list(&ties, " AND ", |_, tie| format!("{tie} IS NOT NULL"));
-        let (table, ties, most) = (&keyed.table.quoted, ties.join(", "), offset + limit);
+        let (table, ties, most) = (keyed.shown_rows(D::QUOTE), ties.join(", "), offset + limit);
         let rows =
             format!("SELECT {score} AS s, {named} FROM {table} t WHERE {in_group} AND {present}");
         let from = format!(
@@ -206,7 +212,7 @@ impl<D: Dialect> ListOrigin<String, Row> for Source<D> {
             None => Err(format!("the row has no column {:?}", column.name)),
         };
         let group = match &self.plan.group {
-            Some((column, kind)) => field(column)?.and_then(|json| group(json, *kind)),
+            Some((column, kind)) => field(column)?.and_then(|json| canonical(json, *kind)),
             None => Some(String::new()),
         };
         let Some(group) = group else { return Ok(None) };
@@ -233,8 +239,8 @@ impl<D: Dialect> ListOrigin<String, Row> for Source<D> {
     }
 }
 
-/// The canonical group of a value, if it has one. A UUID may be stored as sixteen bytes.
-fn group(json: &str, kind: KeyType) -> Option<String> {
+/// The canonical spelling of a JSON value, if it has one. A UUID may be stored as sixteen bytes.
+pub(super) fn canonical(json: &str, kind: KeyType) -> Option<String> {
     let text = unquoted(json);
     let from_bytes = || {
         let bytes = BASE64_STANDARD.decode(&*text).ok().filter(|_| kind == KeyType::Uuid)?;

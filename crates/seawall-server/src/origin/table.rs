@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::shape::Shape;
 use crate::config::CacheConfig;
 use crate::key::{KeySpec, KeyType};
 use crate::suggest::nearest;
@@ -46,7 +47,26 @@ pub(super) struct Keyed {
     pub(super) table: Table,
     pub(super) columns: Vec<Column>,
     pub(super) spec: KeySpec,
+    pub(super) shape: Shape,
 }
+
+/// What a table's constraints say about the ways that it is read.
+#[derive(Default)]
+pub(crate) struct Constraints {
+    /// The columns of each unique index.
+    pub(crate) unique: Vec<Vec<String>>,
+    /// Those of one column.
+    pub(crate) foreign: Vec<ForeignKey>,
+}
+
+pub(crate) struct ForeignKey {
+    pub(crate) column: String,
+    pub(super) parent: String,
+    pub(super) parents_column: String,
+}
+
+/// A database's way to quote a name.
+pub(super) type Quote = fn(&str) -> String;
 
 pub(super) fn quote(identifier: &str) -> String {
     format!("\"{}\"", identifier.replace('"', "\"\""))
@@ -73,15 +93,27 @@ pub(super) fn find<'a, T>(
     found.ok_or_else(|| format!("{wanted:?}; {}", nearest(wanted, items.iter().map(name))))
 }
 
+impl Column {
+    /// The type by which its values are spelled alike in a row's JSON, in a key and in the log.
+    pub(super) fn value_type(&self) -> Option<KeyType> {
+        self.key_type.or((self.sql_type == "boolean").then_some(KeyType::Text))
+    }
+}
+
 impl Table {
     pub(super) fn column(&self, name: &str) -> Result<&Column, String> {
         find(&self.columns, name, |column| &column.name)
             .map_err(|rest| format!("table {:?} has no column {rest}", self.name))
     }
 
-    /// Why the table cannot be served by its primary key, if it cannot.
-    pub(crate) fn fault(&self) -> Option<String> {
-        self.clone().keyed(&CacheConfig::default()).err().map(|fault| fault.to_string())
+    pub(crate) fn column_names(&self) -> impl Iterator<Item = &str> + Clone {
+        self.columns.iter().map(|column| column.name.as_str())
+    }
+
+    /// Why the table cannot be served by these columns, or with none by its primary key, if it cannot.
+    pub(crate) fn fault(&self, key: &[String]) -> Option<String> {
+        let config = CacheConfig { key: key.into(), ..CacheConfig::default() };
+        self.clone().keyed(&config).err().map(|fault| fault.to_string())
     }
 
     pub(super) fn keyed(self, config: &CacheConfig) -> Result<Keyed> {
@@ -95,12 +127,14 @@ impl Table {
         let columns =
             names.iter().map(|name| self.column(name).cloned().map_err(anyhow::Error::msg));
         let columns: Vec<Column> = columns.collect::<Result<_>>()?;
+        let shape = Shape::new(&self, &columns, config)?;
         for tag in &config.tags {
             let column = &self.column(tag).map_err(anyhow::Error::msg).context("tags")?.name;
             ensure!(column == tag, "tags: write {tag:?} as the table does: {column:?}");
+            ensure!(shape.shows(tag), "tags: add {tag:?} to `columns`");
         }
         let spec = key_spec(config, &columns, self.nocase)?;
-        Ok(Keyed { table: self, columns, spec })
+        Ok(Keyed { table: self, columns, spec, shape })
     }
 }
 
@@ -141,7 +175,17 @@ pub(super) fn key_spec(
 
 impl Keyed {
     pub(super) fn describe(&self) -> String {
-        format!("table {} by {}", self.table.name, list(&self.columns, ", ", |_, c| c.name.clone()))
+        let key = list(&self.columns, ", ", |_, column| column.name.clone());
+        format!("table {} by {key}{}", self.table.name, self.shape.describe())
+    }
+
+    /// The table, or a subquery of the rows that `where` lets through. It takes an alias.
+    pub(super) fn shown_rows(&self, quote: Quote) -> String {
+        self.shape.shown_rows(&self.table.quoted, quote)
+    }
+
+    pub(super) fn is_writable(&self, column: &Column) -> bool {
+        self.shape.shows(&column.name) || self.columns.iter().any(|part| part.name == column.name)
     }
 
     pub(super) fn parts(&self) -> impl Iterator<Item = (&Column, KeyType)> {

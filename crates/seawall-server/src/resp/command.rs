@@ -11,6 +11,8 @@ use super::{computed, data, greeting, plain, ranges};
 pub(super) enum Effect {
     None,
     Read,
+    /// It changes nothing, but the reads after it must wait for it.
+    Sync,
     /// A read that may take a lease.
     Fetch,
     /// It renews or ends a lease.
@@ -58,7 +60,7 @@ const fn command(name: &'static str, arity: isize, run: Run, summary: &'static s
 /// The most used come first.
 #[rustfmt::skip]
 pub(super) static COMMANDS: &[Command] = {
-    use {Effect::{Fetch, Invalidate, Read, Settle, Write}, Run::*};
+    use {Effect::{Fetch, Invalidate, Read, Settle, Sync, Write}, Run::*};
     &[
         command("get", 2, Data(Read, data::get), "Reads cache:key, loading it on a miss"),
         command("seawall.fetch", -2, Data(Fetch, computed::fetch), "Reads a computed key, or leases it"),
@@ -82,6 +84,7 @@ pub(super) static COMMANDS: &[Command] = {
         command("seawall.delete", 2, Data(Write, data::delete), "Deletes a row from the origin"),
         command("seawall.clear", -2, Data(Invalidate, data::clear), "Clears a cache; takes SOFT"),
         command("seawall.invalidate", -3, Data(Invalidate, data::invalidate_tags), "Invalidates tags"),
+        command("seawall.sync", -1, Data(Sync, data::sync), "Waits until every commit shows"),
         command("bf.exists", 3, Data(Read, data::may_exist), "Asks a cache's gate about a key"),
         command("bf.mexists", -3, Data(Read, data::may_exist_many), "Asks it about several"),
         command("zrange", -4, Data(Read, ranges::range), "Reads list or list:group, lowest first"),

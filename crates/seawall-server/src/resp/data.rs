@@ -8,12 +8,14 @@ use seawall::Error;
 
 use super::command::{Effect, Outcome};
 use super::frame::Words;
+use super::plain::number;
 use super::queue::Answer;
 use super::reply::{OK, Reply, shown};
 use super::session::Session;
 use crate::client::Who;
 use crate::listen::App;
-use crate::node::{Code, Failure, Lent, Served, ensure_batch_fits, ensure_reply_fits};
+use crate::node::computed::wait_of;
+use crate::node::{Code, Failure, Lent, SYNC_WAIT, Served, ensure_batch_fits, ensure_reply_fits};
 use crate::row::{JSON, Row};
 
 /// The keys of a command that belong to one cache, and their places in the command.
@@ -104,6 +106,16 @@ pub(super) fn clear<'a>(session: &Session<'a>, words: Words<'_>) -> Outcome<Answ
     }))
 }
 
+pub(super) fn sync<'a>(session: &Session<'a>, words: Words<'_>) -> Outcome<Answer<'a>> {
+    let wait = match words.len() {
+        0 => SYNC_WAIT,
+        2 if words.is(0, "wait") => wait_of(number(&words[1])?.try_into().unwrap_or(u64::MAX))?,
+        _ => return Err(Reply::error("ERR", "write SEAWALL.SYNC [WAIT ms]")),
+    };
+    let node = &session.app.node;
+    Ok(Answer::later(Effect::Sync, 1, async move { Ok(node.sync(wait).await.map(|()| OK)?) }))
+}
+
 pub(super) fn put<'a>(session: &Session<'a>, words: Words<'_>) -> Outcome<Answer<'a>> {
     let (served, key) = locate_writable(session.app, &words[0])?;
     if words[1].len() as u64 > served.max_value {
@@ -115,7 +127,8 @@ pub(super) fn put<'a>(session: &Session<'a>, words: Words<'_>) -> Outcome<Answer
     let memory = session.app.node.memory.reserve();
     memory.try_grow(words[1].len() as u64).map_err(|it| Failure::from(it).not_committed())?;
     Ok(Answer::later(Effect::Write, 1, async move {
-        Ok(Reply::Row(Lent::written(served.cache.put(&key, row).await?, memory)))
+        let stored = served.cache.write(&key, row).await?;
+        Ok(stored.map_or(Reply::Nil, |stored| Reply::Row(Lent::written(stored, memory))))
     }))
 }
 

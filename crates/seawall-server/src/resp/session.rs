@@ -128,7 +128,9 @@ impl<'a> Session<'a> {
             _ if !command.takes(words.len()) => Err(command::wrong_count(command.name)),
             (Run::Door(_), _) => Ok(command.run),
             (_, None) => Err(unauthenticated()),
-            (Run::Data(effect, _), Some(Role::Reader)) if effect != Effect::Read => {
+            (Run::Data(effect, _), Some(Role::Reader))
+                if !matches!(effect, Effect::Read | Effect::Sync) =>
+            {
                 Err(Reply::error("NOPERM", "this needs the admin token"))
             }
             _ => Ok(command.run),

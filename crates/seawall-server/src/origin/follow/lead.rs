@@ -13,14 +13,15 @@ use std::panic::AssertUnwindSafe;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::FutureExt;
-use seawall::{Cache, Follower, Lead};
+use seawall::{Follower, Lead};
+use tokio::task::unconstrained;
 use tokio::time::{Duration, Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::changes::{Changes, Reach};
-use crate::row::Row;
+use crate::origin::watch::{Changes, Reach, Target};
 
-/// How long a change waits for others, so that under load each step takes many.
+/// Steps start this far apart, so that under load each takes many changes. Barriers wait for them, so
+/// a change that comes after a lull waits for nothing.
 const GATHER: Duration = Duration::from_millis(5);
 
 /// How long the log may be silent while it has more, and a commit may stay invisible.
@@ -115,7 +116,7 @@ pub(super) struct Task {
     pub(super) origin: String,
     pub(super) follower: Follower,
     pub(super) alone: bool,
-    pub(super) caches: Vec<Cache<String, Row>>,
+    pub(super) caches: Vec<Target>,
     /// The time between probes.
     pub(super) tick: Duration,
     pub(super) stop: CancellationToken,
@@ -189,7 +190,7 @@ impl Task {
         let mut may_reconnect = Instant::now();
         while let Some(lead) = self.stop.run_until_cancelled(self.follower.lead()).await {
             let began = Instant::now();
-            let stored = self.caches.iter().find_map(|cache| lead.position(cache.name()));
+            let stored = self.caches.iter().find_map(|it| lead.position(it.cache.name()));
             let position = stored.filter(|stored| !failed.rule_out(stored));
             // A decoder may panic on what it does not know, which must not end following for good.
             let turn =
@@ -246,7 +247,7 @@ impl Task {
     ) -> Result<Infallible> {
         let mut changes = Changes::new(self.caches.len());
         let positions: Vec<_> =
-            self.caches.iter().map(|cache| lead.position(cache.name())).collect();
+            self.caches.iter().map(|it| lead.position(it.cache.name())).collect();
         let (mut log, start) = tokio::select! {
             opened = Box::pin(source.open(position)) => opened?,
             never = self.report_holdups(lead, source) => match never? {},
@@ -264,8 +265,10 @@ impl Task {
             .filter(|i| positions[*i].is_none())
             .for_each(|i| changes.widen(i, unfollowed));
         let (mut probes, mut reported) = (Probes::new(self.tick), None);
+        let mut last = Step { began: Instant::now(), reached: None };
         loop {
-            gather(&mut log, &mut changes, &mut probes).await?;
+            gather(&mut log, &mut changes, &mut probes, last).await?;
+            last = Step { began: Instant::now(), reached: log.reached() };
             let (give_up, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(1));
             while !log.visible().await? {
                 ensure!(
@@ -310,32 +313,49 @@ impl Task {
     }
 }
 
+/// When some changes were applied, and the place that was then recorded.
+#[derive(Clone, Copy)]
+struct Step {
+    began: Instant,
+    reached: Option<u64>,
+}
+
 /// Reads up to the end of a transaction, once there is something to apply or to record, or until
-/// `changes` is full.
-async fn gather(log: &mut impl Log, changes: &mut Changes, probes: &mut Probes) -> Result<()> {
-    let (mut heard, mut enough) = (Instant::now(), None);
+/// `changes` is full. Any place that is further on is worth recording, since a barrier may wait for it.
+async fn gather(
+    log: &mut impl Log,
+    changes: &mut Changes,
+    probes: &mut Probes,
+    last: Step,
+) -> Result<()> {
+    let (mut heard, mut first_news) = (Instant::now(), None);
     while !changes.is_full() {
         let now = Instant::now();
         if now >= probes.next {
             probes.add(now, Box::pin(log.probe(changes)).await?);
         }
-        let mut until = probes.next;
+        let (mut until, mut is_due) = (probes.next, false);
         if let Some(reached) = log.reached() {
-            if !changes.is_empty() {
-                until = until.min(*enough.get_or_insert(now + GATHER));
-            }
-            if probes.waiting.front().is_some_and(|(_, end)| *end <= reached)
-                || enough.is_some_and(|enough| now >= enough)
-            {
+            if probes.waiting.front().is_some_and(|(_, end)| *end <= reached) {
                 return Ok(());
             }
-        }
-        match timeout_at(until, log.read(changes)).await {
-            Ok(outcome) => heard = outcome.map(|()| now).context(Unreadable)?,
-            Err(_) if heard.elapsed() < PATIENCE => {}
-            Err(_) => {
-                return Err(anyhow!("the database has stopped sending it").context(Unreadable));
+            if !changes.is_empty() || Some(reached) > last.reached {
+                if now >= *first_news.get_or_insert(now) + GATHER {
+                    return Ok(());
+                }
+                (until, is_due) = (until.min(last.began + GATHER), now >= last.began + GATHER);
             }
+        }
+        let read = match is_due {
+            // What has already arrived still goes with this step.
+            true => unconstrained(log.read(changes)).now_or_never(),
+            false => timeout_at(until, log.read(changes)).await.ok(),
+        };
+        match read {
+            Some(outcome) => heard = outcome.map(|()| now).context(Unreadable)?,
+            None if is_due => return Ok(()),
+            None if heard.elapsed() < PATIENCE => {}
+            None => return Err(anyhow!("the database has stopped sending it").context(Unreadable)),
         }
         // Messages that are already buffered never make the task wait.
         tokio::task::consume_budget().await;

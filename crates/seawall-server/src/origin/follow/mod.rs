@@ -1,6 +1,5 @@
 //! Following: the changes that other programs make to a database reach its caches.
 
-mod changes;
 mod lead;
 
 use std::collections::BTreeMap;
@@ -8,16 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use seawall::{Budget, Cache, CacheBuilder, Follower, FollowerStatus, Store};
+use seawall::{Budget, Cache, CacheBuilder, Follower, FollowerStatus, OriginError, Store};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub(super) use self::changes::{Cell, Changes, Followed, Reach, Reader, Watch};
 use self::lead::Task;
 pub(super) use self::lead::{Log, Source, Start};
-use super::{Connection, Findings, Table, mysql, postgres, scheme, sqlite, without_jdbc};
-use crate::config::{CacheConfig, Config, OriginConfig};
-use crate::key::KeySpec;
+use super::watch::{Plan, Watch, Watched};
+use super::{Connection, Findings, mysql, postgres, scheme, sqlite, without_jdbc};
+use crate::config::{Config, OriginConfig};
 use crate::row::Row;
 
 /// The following of one origin.
@@ -26,13 +24,14 @@ pub(crate) struct Following {
     database: Database,
     follower: Follower,
     alone: bool,
-    followed: Followed,
+    followed: Watched,
     tick: Duration,
 }
 
 /// Whether a cache is followed, and if it is not, why.
 pub(crate) enum Enrolled {
-    Followed,
+    /// It may also hear of every new key, so that its gate can reject the others.
+    Followed { guards_gate: bool },
     /// The log does not have what the cache reads.
     Unlogged(String),
     /// Following it would make the application's statements fail.
@@ -41,9 +40,25 @@ pub(crate) enum Enrolled {
 
 /// Connections of following's own, so that key scans cannot keep it waiting.
 enum Database {
-    Sqlite(Arc<sqlite::Pool>),
+    Sqlite(Arc<sqlite::Commits>),
     Postgres(postgres::Publisher),
     Mysql(mysql::Binlog),
+}
+
+/// Says whether a follower at this position has applied the log up to where it ended.
+pub(super) type IsReached = Box<dyn Fn(&str) -> bool + Send + Sync>;
+
+/// A barrier's one question to the database.
+pub(super) trait LogEnd: Send + Sync + 'static {
+    fn ask(&self) -> impl Future<Output = Result<IsReached, OriginError>> + Send;
+}
+
+fn with_barriers(follower: Follower, end: impl LogEnd) -> Follower {
+    let end = Arc::new(end);
+    follower.with_barriers(move || {
+        let end = end.clone();
+        async move { end.ask().await }
+    })
 }
 
 /// Every origin that a node follows.
@@ -69,7 +84,7 @@ impl Following {
         let apart = if origin.follow_url.is_some() { "follow_url" } else { "following" };
         let lagging = origin.replica_lag.is_some_and(|lag| !lag.is_zero());
         let database = match connection {
-            Connection::Sqlite(pool) => Database::Sqlite(pool.clone()),
+            Connection::Sqlite(pool) => Database::Sqlite(sqlite::Commits::new(pool.clone())),
             Connection::Postgres(pool) => {
                 let fleet = store.map(|_| prefix(all));
                 let publisher = postgres::Publisher::connect(url, &budget, name, fleet).await;
@@ -83,8 +98,13 @@ impl Following {
         };
         let follower =
             store.map_or(Ok(Follower::alone()), |store| Follower::shared(name, store))?;
+        let follower = match &database {
+            Database::Sqlite(commits) => with_barriers(follower, commits.clone()),
+            Database::Postgres(publisher) => with_barriers(follower, publisher.log_end()),
+            Database::Mysql(binlog) => with_barriers(follower, binlog.log_end()),
+        };
         let tick = Duration::from_millis(if let Database::Sqlite(_) = database { 50 } else { 200 });
-        let followed = Followed::default();
+        let followed = Watched::default();
         Ok(Some(Self {
             name: name.into(),
             database,
@@ -95,29 +115,38 @@ impl Following {
         }))
     }
 
-    /// Sets the cache up to be followed if it can be, and says whether it is. `connection` is the
-    /// one that the cache reads by, which decides what its tables' names mean.
+    /// Lets a computed cache's values name the rows that are followed for the caches before it.
+    pub(crate) fn offer_rows(&self, plan: &mut Plan<'_>) {
+        plan.add_followed(&self.followed);
+    }
+
+    /// Sets the cache up to be followed if it can be, and says whether it is.
     pub(crate) async fn enrol(
         &mut self,
-        connection: &Connection,
-        (name, config): (&str, &CacheConfig),
-        spec: &KeySpec,
-        builder: CacheBuilder<String, Row>,
+        plan: &Plan<'_>,
+        max_lag: Option<Duration>,
+        mut builder: CacheBuilder<String, Row>,
     ) -> Result<(CacheBuilder<String, Row>, Enrolled)> {
-        let relation = match &config.table {
-            Some(table) => Some(connection.table(table).await?),
-            None => None,
-        };
-        let watches = self.watches(connection, config, relation.as_ref(), spec).await?;
-        let enrolled = self.judge(&watches).await?;
-        if !matches!(enrolled, Enrolled::Followed) {
-            return Ok((builder, enrolled));
+        let (origin, watches) = (&self.name, plan.on(&self.name));
+        if let Some(left_out) = self.judge(watches).await? {
+            return Ok((builder, left_out));
         }
-        self.followed.watches.extend(watches);
-        self.followed.caches.push(Reader { name: name.into(), relation, sql: config.load.clone() });
-        let max_lag = config.max_lag.map(|span| span.into_inner());
+        self.followed.add(&plan.reader_of(origin), watches);
         self.tick = self.tick.min(max_lag.unwrap_or(Duration::MAX) / 5);
-        Ok((builder.follower(&self.follower), enrolled))
+        let mut guards_gate = plan.is_own(origin) && plan.announces_keys;
+        if let (Database::Sqlite(commits), true) = (&self.database, plan.is_own(origin))
+            && !plan.hears_only_tags()
+        {
+            if !(plan.is_complete && guards_gate) {
+                commits.count_own_writes();
+            }
+            guards_gate = true;
+        }
+        builder = match guards_gate {
+            true => builder.follower(&self.follower),
+            false => builder.depends_on(&self.follower),
+        };
+        Ok((builder, Enrolled::Followed { guards_gate }))
     }
 
     /// The least `replica_lag` that following needs.
@@ -129,45 +158,11 @@ impl Following {
         }
     }
 
-    /// The tables that the config names, or else the cache's own.
-    async fn watches(
-        &self,
-        connection: &Connection,
-        config: &CacheConfig,
-        own: Option<&Table>,
-        spec: &KeySpec,
-    ) -> Result<Vec<Watch>> {
-        let mut found = Vec::new();
-        for named in &config.tables {
-            let (name, columns) = match named.strip_suffix(')').and_then(|it| it.rsplit_once('(')) {
-                Some((name, columns)) => (name.trim(), columns.split(',').map(str::trim).collect()),
-                None => (named.trim(), Vec::new()),
-            };
-            let table = connection.table(name).await.context("`tables` is wrong")?;
-            let (given, parts) = (columns.len(), spec.0.len());
-            ensure!(
-                given == 0 || given == parts,
-                "`tables` names {given} columns of {name}, and the key has {parts}"
-            );
-            let key = columns.iter().map(|column| table.column(column).cloned());
-            let key = key.collect::<Result<_, _>>().map_err(anyhow::Error::msg)?;
-            found.push((table, key));
-        }
-        if let (Some(own), []) = (own, &config.tables[..]) {
-            let keyed = own.clone().keyed(config)?;
-            found.push((keyed.table, keyed.columns));
-        }
-        let cache = self.followed.caches.len();
-        Ok(found
-            .into_iter()
-            .map(|(table, key)| Watch { cache, table, key, spec: spec.clone() })
-            .collect())
-    }
-
-    async fn judge(&self, watches: &[Watch]) -> Result<Enrolled> {
-        const CURE: &str = "name the tables that it reads in `tables`";
+    /// Why these tables cannot be followed, if they cannot.
+    async fn judge(&self, watches: &[Watch]) -> Result<Option<Enrolled>> {
+        const CURE: &str = "name the tables that it reads in `tables` or `depends`";
         if watches.is_empty() && !matches!(self.database, Database::Sqlite(_)) {
-            return Ok(Enrolled::Unlogged(format!("it is custom SQL; {CURE}")));
+            return Ok(Some(Enrolled::Unlogged(format!("it is custom SQL; {CURE}"))));
         }
         for watch in watches {
             let logged = match &self.database {
@@ -178,11 +173,11 @@ impl Following {
             if !logged {
                 let name = &watch.table.name;
                 let why = format!("the log has no rows of {name}; if it is a view, {CURE}");
-                return Ok(Enrolled::Unlogged(why));
+                return Ok(Some(Enrolled::Unlogged(why)));
             }
         }
-        let Database::Postgres(publisher) = &self.database else { return Ok(Enrolled::Followed) };
-        Ok(publisher.refusal(watches).await?.map_or(Enrolled::Followed, Enrolled::Refused))
+        let Database::Postgres(publisher) = &self.database else { return Ok(None) };
+        Ok(publisher.refusal(watches).await?.map(Enrolled::Refused))
     }
 
     /// Finds what must be mended before the origin can be followed. It changes nothing there.
@@ -218,12 +213,10 @@ impl Followers {
             return;
         }
         self.running.insert(name.clone(), follower.clone());
-        let caches = followed.caches.iter().map(|cache| find(&cache.name)).collect();
+        let caches = followed.targets(find);
         let task = Task { origin: name, follower, alone, caches, tick, stop: self.stop.clone() };
         match database {
-            Database::Sqlite(pool) => {
-                self.tasks.spawn(task.run(sqlite::Commits::new(pool, &followed)))
-            }
+            Database::Sqlite(commits) => self.tasks.spawn(task.run(commits)),
             Database::Postgres(publisher) => self.tasks.spawn(task.run((publisher, followed))),
             Database::Mysql(binlog) => self.tasks.spawn(task.run((binlog, followed))),
         };

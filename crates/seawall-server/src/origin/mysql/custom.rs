@@ -10,14 +10,19 @@ use super::pool::Pool;
 use super::{json, literal, scan, schema};
 use crate::config::CacheConfig;
 use crate::key::{KeySpec, KeyType};
+use crate::origin::Rows;
+use crate::origin::Serving;
+use crate::origin::batch::Bounds;
 use crate::origin::computed;
-use crate::origin::custom::{compared, ensure_width, mentions, parameter_spec};
+use crate::origin::custom::{
+    compared, describe, ensure_width, mentions, parameter_spec, parameters,
+};
 use crate::origin::table::{Column, Table};
-use crate::origin::{Rows, not_unique};
 use crate::row::Row;
 
 struct Source {
     pool: Arc<Pool>,
+    bounds: Bounds,
     spec: KeySpec,
     /// For each part of the key, the column that it is compared with.
     columns: Vec<Column>,
@@ -27,7 +32,7 @@ struct Source {
 }
 
 /// SQL cut at its parameters.
-struct Template {
+pub(super) struct Template {
     /// The text before each parameter, and the part of the key that it takes.
     pieces: Vec<(String, usize)>,
     end: String,
@@ -35,10 +40,10 @@ struct Template {
 
 pub(super) async fn rows(
     pool: &Arc<Pool>,
-    name: &str,
     load: &str,
     keys: Option<&str>,
     config: &CacheConfig,
+    Serving { name, bounds, .. }: Serving<'_>,
 ) -> Result<Rows> {
     let mut tables = Vec::new();
     for name in schema::names(pool, &pool.database).await? {
@@ -46,22 +51,32 @@ pub(super) async fn rows(
             tables.push(schema::describe(pool, &(pool.database.clone(), name)).await?);
         }
     }
-    let load = Template::parse(&format!("SELECT * FROM ({load}\n) seawall_row"));
-    let parts = load.pieces.iter().map(|(_, part)| part + 1).max();
-    let parts = parts.context("`load` has no parameter; compare the key with $1")?;
-    let columns = (0..parts).map(|part| load.column(part, &tables)).collect::<Result<Vec<_>>>()?;
-    pool.inspect(&format!("{} LIMIT 0", load.fill(|_| "NULL".into())))
-        .await
-        .context("`load` is wrong")?;
+    let subquery = Template::parse(&format!("SELECT * FROM ({load}\n) seawall_row"));
+    let parts = subquery.pieces.iter().map(|(_, part)| part + 1).max().unwrap_or(0);
+    let columns =
+        (0..parts).map(|part| subquery.column(part, &tables)).collect::<Result<Vec<_>>>()?;
+    pool.inspect(&format!("{} LIMIT 0", subquery.with_nulls())).await.context("`load` is wrong")?;
+    // MariaDB drops the order of a subquery.
+    let load = match config.many {
+        true => Template::parse(load),
+        false => Template { end: format!("{} LIMIT 2", subquery.end), ..subquery },
+    };
     let spec = parameter_spec(config, &columns, KeyType::TextNocase)?;
     let select_keys = match keys {
         Some(keys) => Some(select_keys(pool, keys, parts).await?),
         None => None,
     };
     let documents = json::documents(tables.iter().flat_map(|table| &table.columns));
-    let source =
-        Source { pool: pool.clone(), spec: spec.clone(), columns, load, documents, select_keys };
-    Ok(Rows::new(name, source, spec, "custom SQL".into()))
+    let source = Source {
+        pool: pool.clone(),
+        bounds,
+        spec: spec.clone(),
+        columns,
+        load,
+        documents,
+        select_keys,
+    };
+    Ok(Rows::new(name, source, spec, describe(config)))
 }
 
 pub(super) async fn keys_only(
@@ -88,7 +103,7 @@ async fn select_keys(pool: &Pool, keys: &str, parts: usize) -> Result<String> {
 
 impl Template {
     /// Finds `$1` and `?`, outside quotes and comments.
-    fn parse(sql: &str) -> Self {
+    pub(super) fn parse(sql: &str) -> Self {
         let (bytes, mut pieces, mut from, mut at) = (sql.as_bytes(), Vec::new(), 0, 0);
         let past =
             |at: usize, end: &str| sql[at..].find(end).map_or(sql.len(), |n| at + n + end.len());
@@ -118,6 +133,10 @@ impl Template {
         Self { pieces, end: sql[from..].into() }
     }
 
+    pub(super) fn with_nulls(&self) -> String {
+        self.fill(|_| "NULL".into())
+    }
+
     fn fill(&self, value: impl Fn(usize) -> String) -> String {
         let pieces = self.pieces.iter().map(|(before, part)| format!("{before} {} ", value(*part)));
         pieces.collect::<String>() + &self.end
@@ -140,7 +159,7 @@ impl Template {
 
 impl Origin<String, Row> for Source {
     async fn load(&self, key: &String) -> Result<Option<Row>, OriginError> {
-        let parts = self.spec.parts(key)?;
+        let parts = parameters(&self.spec, key)?;
         let sql = self.load.fill(|i| match (&self.columns[i], self.spec.0[i]) {
             // Whatever it is compared with must not take other spellings for equal.
             (column, KeyType::Text) if column.sql_type == "unknown" => {
@@ -148,11 +167,13 @@ impl Origin<String, Row> for Source {
             }
             (column, kind) => literal::key(column, kind, &parts[i]),
         });
-        match &self.pool.select(&format!("{sql} LIMIT 2")).await?[..] {
-            [] => Ok(None),
-            [row] => json::encode(row, 0, &self.documents).map(Some),
-            _ => Err(not_unique()),
+        let mut batch = self.bounds.batch(std::slice::from_ref(key));
+        let mut take = |row| batch.add(key.clone(), json::encode(&row, 0, &self.documents)?);
+        match self.bounds.max_rows {
+            Some(_) => self.pool.select_each(&sql, &mut take).await?,
+            None => self.pool.select(&sql).await?.into_iter().try_for_each(take)?,
         }
+        Ok(batch.only())
     }
 
     fn keys(&self) -> Option<KeyScan<'_, String>> {

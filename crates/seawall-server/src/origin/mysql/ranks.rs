@@ -11,7 +11,7 @@ use super::{Pool, json, schema};
 use crate::config::{CacheConfig, ListConfig};
 use crate::key::KeyType;
 use crate::origin::ranks::{Dialect, Plan, Ranked, Ranks, Values, time, unquoted};
-use crate::origin::table::{Column, list};
+use crate::origin::table::{Column, Quote, list};
 use crate::row::Row;
 
 const NUMBERS: [&str; 7] =
@@ -55,6 +55,8 @@ pub(crate) async fn ranks(
 }
 
 impl Dialect for Mysql {
+    const QUOTE: Quote = quote;
+
     fn score(&self) -> String {
         format!("t.{}", quote(&self.score.name))
     }

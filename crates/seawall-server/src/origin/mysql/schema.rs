@@ -46,22 +46,33 @@ pub(super) async fn names(pool: &Pool, database: &str) -> Result<Vec<String>> {
     Ok(pool.inspect(&sql).await?.iter().map(|row| text(row, 0).into()).collect())
 }
 
-pub(super) async fn describe(pool: &Pool, (database, name): &Place) -> Result<Table> {
-    let this = format!(
-        "table_schema = {} AND table_name = {}",
-        literal::text(database),
-        literal::text(name)
-    );
+/// The condition that picks a table out of `information_schema`.
+fn this_table((database, name): &Place) -> String {
+    format!("table_schema = {} AND table_name = {}", literal::text(database), literal::text(name))
+}
+
+/// The number in the table, from 1, of each column that the user may see.
+pub(super) async fn ordinals(pool: &Pool, place: &Place) -> Result<Vec<usize>> {
+    let this = this_table(place);
+    let sql =
+        format!("SELECT ordinal_position FROM information_schema.columns WHERE {this} ORDER BY 1");
+    pool.inspect(&sql).await?.iter().map(|row| Ok(text(row, 0).parse()?)).collect()
+}
+
+pub(super) async fn describe(pool: &Pool, place: &Place) -> Result<Table> {
+    let ((database, name), this) = (place, this_table(place));
     let quoted = format!("{}.{}", quote(database), quote(name));
     let definition = if pool.mariadb { definition(pool, &quoted).await } else { String::new() };
     let sql = format!(
-        "SELECT column_name, column_type, collation_name, extra, numeric_precision, numeric_scale \
+        "SELECT column_name, column_type, collation_name, extra, numeric_precision, numeric_scale, \
+         column_key \
          FROM information_schema.columns WHERE {this} ORDER BY ordinal_position"
     );
-    let mut columns = Vec::new();
+    let (mut columns, mut marked_primary) = (Vec::new(), Vec::new());
     for row in pool.inspect(&sql).await? {
-        let [name, sql_type, collation, extra, digits, scale] =
+        let [name, sql_type, collation, extra, digits, scale, key] =
             std::array::from_fn(|i| text(&row, i).into_owned());
+        marked_primary.extend((key == "PRI").then(|| name.clone()));
         let generated = extra.contains("GENERATED") && !extra.contains("DEFAULT_GENERATED");
         let checked = [quote(&name), crate::origin::table::quote(&name)]
             .iter()
@@ -83,7 +94,12 @@ pub(super) async fn describe(pool: &Pool, (database, name): &Place) -> Result<Ta
         "SELECT column_name FROM information_schema.statistics \
          WHERE {this} AND index_name = 'PRIMARY' ORDER BY seq_in_index"
     );
-    let primary_key = pool.inspect(&sql).await?.iter().map(|row| text(row, 0).into()).collect();
+    let mut primary_key =
+        Vec::from_iter(pool.inspect(&sql).await?.iter().map(|row| text(row, 0).into()));
+    // MariaDB shows no index to a user with grants on columns alone, nor the table's definition.
+    if primary_key.is_empty() && pool.mariadb && definition.is_empty() {
+        primary_key = marked_primary;
+    }
     let name = if *database == pool.database { name.clone() } else { format!("{database}.{name}") };
     Ok(Table { name, quoted, columns, primary_key, nocase: KeyType::TextNocase })
 }

@@ -14,8 +14,10 @@ use super::literal::{self, quote};
 use super::write::Writer;
 use super::{Pool, access, json, scan, schema};
 use crate::key::KeyType;
+use crate::origin::Serving;
 use crate::origin::batch::{Batch, Bounds};
 use crate::origin::table::{Column, Keyed, list};
+use crate::origin::watch::Neighbours;
 use crate::origin::{Findings, Rows, not_unique};
 use crate::row::Row;
 
@@ -26,27 +28,33 @@ pub(super) struct Source {
     pub(super) is_unique: bool,
     documents: HashSet<String>,
     /// The key's columns and then the row, which may not show them. A condition follows.
-    pub(super) select: String,
+    select: String,
+    /// The same, whatever `where` says of the row.
+    pub(super) select_stored: String,
+    order_by: String,
     select_keys: String,
     bounds: Bounds,
+    neighbours: Neighbours,
 }
 
 pub(super) async fn rows(
     pool: &Arc<Pool>,
-    name: &str,
     keyed: Keyed,
-    writable: bool,
-    bounds: Bounds,
+    Serving { name, writable, bounds, neighbours }: Serving<'_>,
 ) -> Result<Rows> {
     let (from, spec, described) = (&keyed.table.quoted, keyed.spec.clone(), keyed.describe());
     let key = list(&keyed.columns, ", ", |_, column| format!("t.{}", quote(&column.name)));
-    let select = format!("SELECT {key}, t.* FROM {from} t WHERE");
-    let read = pool.inspect(&format!("{select} FALSE")).await;
+    let columns = keyed.shape.select_list(quote);
+    let [select, select_stored] = [&keyed.shown_rows(quote), from]
+        .map(|rows| format!("SELECT {key}, {columns} FROM {rows} t WHERE"));
+    let order_by = keyed.shape.order_by(quote);
+    let read = pool.inspect(&format!("{select} FALSE {order_by}")).await;
     read.with_context(|| format!("cannot read {described}, which needs GRANT SELECT on it"))?;
     let (mut findings, mut is_unique) = (Findings::default(), false);
     if writable {
         findings.faults = access::write_faults(pool, &keyed).await?;
-        let indexes = schema::unique_indexes(pool, from).await?;
+        // A user with grants on columns alone may not see the indexes.
+        let indexes = schema::unique_indexes(pool, from).await.unwrap_or_default();
         is_unique = indexes.iter().any(|columns| keyed.is_unique_by(columns));
     }
     let source = Source {
@@ -55,6 +63,9 @@ pub(super) async fn rows(
         bounds,
         documents: json::documents(&keyed.table.columns),
         select,
+        select_stored,
+        order_by,
+        neighbours,
         select_keys: format!("SELECT {key} FROM {from} t"),
         keyed,
     };
@@ -134,8 +145,9 @@ impl Origin<String, Row> for Source {
 
     async fn load_many(&self, keys: &[String]) -> Result<Vec<(String, Row)>, OriginError> {
         // A key that is not unique could match the whole table.
-        let most = 2 * keys.len() + 100;
-        let sql = format!("{} {} LIMIT {most}", self.select, self.matching(keys)?);
+        let most = 2 * self.bounds.too_many_rows(keys.len()) + 100;
+        let sql =
+            format!("{} {} {} LIMIT {most}", self.select, self.matching(keys)?, self.order_by);
         let (wanted, mut batch, mut rows) = (keys.iter().collect(), self.bounds.batch(keys), 0);
         let mut take = |row| {
             rows += 1;
@@ -150,7 +162,8 @@ impl Origin<String, Row> for Source {
     }
 
     fn keys(&self) -> Option<KeyScan<'_, String>> {
-        Some(scan::start(&self.pool, &self.keyed.spec, &self.select_keys))
+        let scan = || scan::start(&self.pool, &self.keyed.spec, &self.select_keys);
+        (!self.keyed.shape.is_many()).then(scan)
     }
 
     async fn estimate_keys(&self) -> Result<Option<u64>, OriginError> {
@@ -161,6 +174,7 @@ impl Origin<String, Row> for Source {
     }
 
     async fn write(&self, key: &String, body: Option<Row>) -> Result<Written<Row>, OriginError> {
-        Writer::new(self, key)?.write(body.as_ref()).await
+        let news = self.neighbours.news_of(&self.keyed.table);
+        news.tell(Writer::new(self, key, news.rows())?.write(body.as_ref())).await
     }
 }

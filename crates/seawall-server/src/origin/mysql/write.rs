@@ -13,8 +13,10 @@ use super::json;
 use super::literal::{self, base_type, quote};
 use super::pool::{AFTER_TRANSACTION, Session};
 use super::table::Source;
+use crate::key::KeyType;
 use crate::origin::NOT_UNIQUE;
-use crate::origin::put::{Assignment, Put, Update, misplaced, written};
+use crate::origin::put::{Assignment, Put, Update, as_shown, misplaced, written};
+use crate::origin::watch::{Image, RowImages};
 use crate::row::Row;
 
 pub(super) struct Writer<'a> {
@@ -22,6 +24,7 @@ pub(super) struct Writer<'a> {
     key: &'a String,
     /// Matches the key's row, and no other if it has one.
     this_row: String,
+    rows: RowImages,
 }
 
 /// Why a write was not done.
@@ -45,8 +48,12 @@ impl From<Error> for Undone {
 }
 
 impl<'a> Writer<'a> {
-    pub(super) fn new(source: &'a Source, key: &'a String) -> Result<Self, OriginError> {
-        Ok(Self { source, key, this_row: source.matching(from_ref(key))? })
+    pub(super) fn new(
+        source: &'a Source,
+        key: &'a String,
+        rows: RowImages,
+    ) -> Result<Self, OriginError> {
+        Ok(Self { source, key, this_row: source.matching(from_ref(key))?, rows })
     }
 
     /// Puts the body, or with none deletes the row.
@@ -121,28 +128,52 @@ impl<'a> Writer<'a> {
         }
         let (table, this_row) = (&self.source.keyed.table.quoted, &self.this_row);
         let current = self.lock_row(db).await?;
-        let existed = current.is_some();
+        let (existed, before) = (current.is_some(), self.look(db, current.is_some()).await?);
         let sql = match (current, put) {
             (None, None) => return Ok(Written::Absent),
+            (Some(_), None) if !Image::is_shown(&before) => return Ok(Written::Absent),
             (Some(_), None) => format!("DELETE FROM {table} WHERE {this_row}"),
             (None, Some(put)) => {
                 format!("INSERT INTO {table} SET {}", self.new_row(&put.insert()?)?)
             }
             (Some(current), Some(put)) => match put.update(&current)? {
-                update if update.changed.is_empty() => return Ok(Written::Updated(current)),
+                update if update.changed.is_empty() => {
+                    let is_shown = Image::is_shown(&before);
+                    return Ok(as_shown(Written::Updated(current), [is_shown; 2])?);
+                }
                 update => format!("UPDATE {table} SET {} WHERE {this_row}", changes(&update)?),
             },
         };
         db.query(&sql).await?;
         match self.lock_row(db).await? {
             None if put.is_some() => Err(misplaced().into()),
-            stored => Ok(written(existed, stored)),
+            stored => {
+                let after = self.look(db, stored.is_some()).await?;
+                Ok(self.rows.conclude(written(existed, stored), [before, after])?)
+            }
         }
     }
 
+    /// It sends nothing unless the cache has a `where`, or neighbours.
+    async fn look(&self, db: &mut Session, exists: bool) -> Result<Option<Image>, Error> {
+        let keyed = &self.source.keyed;
+        if !exists || !(keyed.shape.hides_rows() || self.rows.are_wanted()) {
+            return Ok(exists.then(Image::default));
+        }
+        let sql = self.rows.query(keyed, &self.this_row, quote, |column| column);
+        Ok(db.query(&sql).await?.first().map(|row| {
+            let cells = self.rows.columns().iter().zip(1..).map(|(column, at)| {
+                let kind = column.key_type.unwrap_or(KeyType::Text);
+                json::printed(row, at).map(|bytes| json::part(kind, bytes).into())
+            });
+            Image::new(json::text(row, 0) == "1", cells)
+        }))
+    }
+
     async fn lock_row(&self, db: &mut Session) -> Result<Option<Row>, Undone> {
-        let rows =
-            db.query(&format!("{} {} FOR UPDATE", self.source.select, self.this_row)).await?;
+        let rows = db
+            .query(&format!("{} {} FOR UPDATE", self.source.select_stored, self.this_row))
+            .await?;
         match self.source.claim(from_ref(self.key), &rows)?.pop() {
             Some(_) if rows.len() > 1 => Err(OriginError::conflict(NOT_UNIQUE).into()),
             found => Ok(found.map(|(_, row)| row)),

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
+use super::custom::nulls;
 use super::pool::{Pool, texts};
 use crate::origin::Findings;
 use crate::origin::custom::mentions;
@@ -10,7 +11,7 @@ use crate::origin::table::Keyed;
 /// What the user may do with the table `$1`. A sequence counts if it fills a column that a PUT can
 /// leave out, and the numbers are the bits of `pg_relation_is_updatable`.
 const PRIVILEGES: &str = "
-    SELECT has_table_privilege(c.oid, 'SELECT'),
+    SELECT has_table_privilege(c.oid, 'SELECT') OR $3 AND has_any_column_privilege(c.oid, 'SELECT'),
            ARRAY(SELECT right_name FROM unnest('{INSERT,UPDATE,DELETE}'::text[]) right_name
                  WHERE NOT CASE right_name WHEN 'DELETE' THEN has_table_privilege(c.oid, right_name)
                                            ELSE has_any_column_privilege(c.oid, right_name) END),
@@ -42,6 +43,8 @@ pub(super) async fn of_table(pool: &Pool, keyed: &Keyed, writable: bool) -> Resu
     let key: Vec<_> = keyed.columns.iter().map(|column| &column.name).collect();
     let mut params = texts(std::slice::from_ref(table));
     params.push((&key, tokio_postgres::types::Type::TEXT_ARRAY));
+    let by_columns = !keyed.shape.has_all_columns();
+    params.push((&by_columns, tokio_postgres::types::Type::BOOL));
     let found = pool.inspect_one(PRIVILEGES, &params).await;
     let found =
         found.with_context(|| format!("cannot use {table}, which needs USAGE on its schema"))?;
@@ -49,7 +52,8 @@ pub(super) async fn of_table(pool: &Pool, keyed: &Keyed, writable: bool) -> Resu
         (found.get(1), found.get(2), found.get(7));
     ensure!(
         found.get::<_, bool>(0),
-        "the user may not read {table}; run GRANT SELECT ON {table} TO {user}"
+        "the user may not read {table}; run GRANT SELECT ON {table} TO {user}, or name the \
+         columns that it may read in `columns`"
     );
     let mut findings = Findings::default();
     if found.get(5) {
@@ -95,12 +99,8 @@ fn row_security(table: &str) -> String {
 /// Starts a query and reads no row, which finds what preparing it does not: a missing privilege on
 /// what it reads or calls, or a materialized view that was never filled. Gives the fault.
 pub(super) async fn trial(pool: &Pool, sql: &str, parameters: usize) -> Option<String> {
-    let nulls = vec![
-        (&None::<super::custom::AsText> as _, tokio_postgres::types::Type::UNKNOWN);
-        parameters
-    ];
     let limited = format!("SELECT FROM ({sql}\n) trial LIMIT 0");
-    let fault = pool.inspect(&limited, &nulls).await.err()?.to_string();
+    let fault = pool.inspect(&limited, &nulls(parameters)).await.err()?.to_string();
     // The NULL that stands for the key is no fault of the query.
     (!fault.starts_with("domain ")).then_some(fault)
 }

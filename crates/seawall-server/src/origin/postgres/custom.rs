@@ -1,5 +1,6 @@
 //! Rows from the user's own SQL.
 
+use std::slice::from_ref;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -9,18 +10,23 @@ use tokio_postgres::SimpleQueryMessage;
 use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
 
 use super::error::failure;
-use super::pool::Pool;
+use super::pool::{Param, Pool};
 use super::{access, scan, schema, table};
 use crate::config::CacheConfig;
 use crate::key::{KeySpec, KeyType};
+use crate::origin::Serving;
+use crate::origin::batch::Bounds;
 use crate::origin::computed;
-use crate::origin::custom::{compared, ensure_width, mentions, parameter_spec};
+use crate::origin::custom::{
+    compared, describe, ensure_width, mentions, parameter_spec, parameters,
+};
 use crate::origin::table::Column;
 use crate::origin::{Findings, Rows};
 use crate::row::Row;
 
 struct Source {
     pool: Arc<Pool>,
+    bounds: Bounds,
     spec: KeySpec,
     /// The name of each parameter's type.
     types: Vec<String>,
@@ -30,14 +36,14 @@ struct Source {
 
 pub(super) async fn rows(
     pool: &Arc<Pool>,
-    name: &str,
     load: &str,
     keys: Option<&str>,
     config: &CacheConfig,
+    Serving { name, bounds, .. }: Serving<'_>,
 ) -> Result<Rows> {
-    let select = format!("SELECT to_json(q.*)::text FROM ({load}\n) q LIMIT 2");
+    let most = bounds.too_many_rows(1);
+    let select = format!("SELECT to_json(q.*)::text FROM ({load}\n) q LIMIT {most}");
     let types = schema::parameter_types(pool, &select).await.context("`load` is wrong")?;
-    ensure!(!types.is_empty(), "`load` has no parameter; compare the key with $1");
     refuse_loose_comparison(pool, load).await?;
     let columns = types.iter().enumerate().map(|(i, sql_type)| Column {
         name: format!("${}", i + 1),
@@ -54,8 +60,9 @@ pub(super) async fn rows(
         findings.faults.extend(check_keys(pool, keys, types.len()).await?);
     }
     let select_keys = keys.map(|keys| scan::statement(&spec, keys));
-    let source = Source { pool: pool.clone(), spec: spec.clone(), types, select, select_keys };
-    Ok(Rows { findings, ..Rows::new(name, source, spec, "custom SQL".into()) })
+    let source =
+        Source { pool: pool.clone(), bounds, spec: spec.clone(), types, select, select_keys };
+    Ok(Rows { findings, ..Rows::new(name, source, spec, describe(config)) })
 }
 
 pub(super) async fn keys_only(
@@ -121,13 +128,19 @@ impl Source {
 
 impl Origin<String, Row> for Source {
     async fn load(&self, key: &String) -> Result<Option<Row>, OriginError> {
-        let parts = self.spec.parts(key)?;
+        let (parts, mut batch) = (parameters(&self.spec, key)?, self.bounds.batch(from_ref(key)));
         if self.out_of_range(&parts) {
-            return Ok(None);
+            return Ok(batch.only());
         }
         let parts: Vec<_> = parts.into_iter().map(AsText).collect();
         let params: Vec<_> = parts.iter().map(|part| (part as _, Type::UNKNOWN)).collect();
-        table::only(&self.pool.read(&self.select, &params, failure).await?)
+        if self.bounds.max_rows.is_none() {
+            return table::only(&self.pool.read(&self.select, &params, failure).await?);
+        }
+        let take =
+            |row: tokio_postgres::Row| batch.add(key.clone(), Row::json(row.get::<_, &str>(0)));
+        self.pool.read_each(&self.select, &params, take).await?;
+        Ok(batch.only())
     }
 
     fn keys(&self) -> Option<KeyScan<'_, String>> {
@@ -135,9 +148,14 @@ impl Origin<String, Row> for Source {
     }
 }
 
+/// A NULL for each of a query's parameters, whatever its type.
+pub(super) fn nulls(parameters: usize) -> Vec<Param<'static>> {
+    vec![(&None::<AsText> as _, Type::UNKNOWN); parameters]
+}
+
 /// A parameter whose type the server infers, and which it parses.
 #[derive(Debug)]
-pub(super) struct AsText(String);
+struct AsText(String);
 
 impl ToSql for AsText {
     fn to_sql(

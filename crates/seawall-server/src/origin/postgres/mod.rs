@@ -1,6 +1,7 @@
 //! PostgreSQL as an origin. The server builds each row's JSON, which is passed on unparsed.
 
 mod access;
+mod catalog;
 mod custom;
 mod error;
 mod follow;
@@ -16,26 +17,26 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+pub(super) use self::catalog::{constraints, fields, tables_read};
 pub(super) use self::follow::Publisher;
 pub(crate) use self::pool::Pool;
 pub(super) use self::ranks::ranks;
 pub(super) use self::schema::{table, tables};
-use super::{Bounds, Rows, Sql};
+use super::{Rows, Serving, Sql};
 use crate::config::CacheConfig;
 
 pub(super) async fn rows(
     pool: &Arc<Pool>,
-    name: &str,
     sql: Sql<'_>,
     config: &CacheConfig,
-    bounds: Bounds,
+    serving: Serving<'_>,
 ) -> Result<Rows> {
     match sql {
         Sql::Table(wanted) => {
             let keyed = schema::table(pool, wanted).await?.keyed(config)?;
-            table::rows(pool, name, keyed, config.writable, bounds).await
+            table::rows(pool, keyed, serving).await
         }
-        Sql::Custom { load, keys } => custom::rows(pool, name, load, keys, config).await,
-        Sql::Keys(keys) => custom::keys_only(pool, name, keys, config).await,
+        Sql::Custom { load, keys } => custom::rows(pool, &load, keys, config, serving).await,
+        Sql::Keys(keys) => custom::keys_only(pool, serving.name, keys, config).await,
     }
 }

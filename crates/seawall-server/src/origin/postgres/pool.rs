@@ -181,6 +181,19 @@ impl Pool {
         }
     }
 
+    /// Runs one statement that needs no settings, with no transaction around it. Gives its row as text.
+    pub(super) async fn glance(&self, sql: &str) -> Result<Vec<String>, OriginError> {
+        let session = self.session().await?;
+        let answers = session.simple_query(sql).await.map_err(failure)?;
+        session.done();
+        let row = answers.iter().find_map(|answer| match answer {
+            SimpleQueryMessage::Row(row) => Some(row),
+            _ => None,
+        });
+        let row = row.ok_or("PostgreSQL gave no row")?;
+        Ok((0..row.len()).map(|at| row.get(at).unwrap_or_default().into()).collect())
+    }
+
     /// Runs a statement of start-up, whose errors are for people.
     pub(super) async fn inspect(&self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>> {
         self.set_up(async |db| db.query_typed(sql, params).await).await

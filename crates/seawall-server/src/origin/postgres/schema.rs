@@ -113,15 +113,25 @@ async fn describe(pool: &Pool, relation: &Row) -> Result<Table> {
 
 /// The name of the type under each parameter of `sql`, as the server infers them.
 pub(super) async fn parameter_types(pool: &Pool, sql: &str) -> Result<Vec<String>> {
-    // SQL's PREPARE is the one way to learn them that leaves no statement behind a pooler.
+    let types = |name: &str| {
+        format!(
+            "SELECT base.typname FROM pg_prepared_statements
+             CROSS JOIN LATERAL (SELECT type::oid, -1, n FROM unnest(parameter_types) WITH ORDINALITY p(type, n)) t(oid, modifier, n)
+             CROSS JOIN {BASE_TYPE} WHERE name = '{name}' ORDER BY n"
+        )
+    };
+    while_prepared(pool, sql, types).await
+}
+
+/// Prepares `sql`, and gives the one column of a query that is made from the statement's name. SQL's
+/// PREPARE is the one way that leaves no statement behind a pooler.
+pub(super) async fn while_prepared(
+    pool: &Pool,
+    sql: &str,
+    query: impl FnOnce(&str) -> String,
+) -> Result<Vec<String>> {
     let name = format!("seawall_{:016x}", fastrand::u64(..));
-    let script = format!(
-        "PREPARE {name} AS {sql};
-         SELECT base.typname FROM pg_prepared_statements
-         CROSS JOIN LATERAL (SELECT type::oid, -1, n FROM unnest(parameter_types) WITH ORDINALITY p(type, n)) t(oid, modifier, n)
-         CROSS JOIN {BASE_TYPE} WHERE name = '{name}' ORDER BY n;
-         DEALLOCATE {name}"
-    );
+    let script = format!("PREPARE {name} AS {sql}\n; {}; DEALLOCATE {name}", query(&name));
     let answers = pool.script(&script).await?.into_iter();
     let names = answers.filter_map(|answer| match answer {
         tokio_postgres::SimpleQueryMessage::Row(row) => row.get(0).map(str::to_owned),

@@ -11,8 +11,10 @@ use super::pool::{Pool, texts};
 use super::write::Writer;
 use super::{access, scan, schema};
 use crate::key::KeyType;
+use crate::origin::Serving;
 use crate::origin::batch::Bounds;
 use crate::origin::table::{Column, Handling, Keyed, list, quote};
+use crate::origin::watch::Neighbours;
 use crate::origin::{Rows, not_unique};
 use crate::row::Row;
 
@@ -23,19 +25,20 @@ pub(super) struct Source {
     pub(super) is_table: bool,
     /// Matches the key whose parts are the first parameters.
     pub(super) by_key: String,
-    pub(super) select_one: String,
+    /// The key's row, whatever `where` says of it.
+    pub(super) select_stored: String,
+    select_one: String,
     /// Takes an array for each part of the key.
     select_many: String,
     select_keys: String,
     bounds: Bounds,
+    neighbours: Neighbours,
 }
 
 pub(super) async fn rows(
     pool: &Arc<Pool>,
-    name: &str,
     keyed: Keyed,
-    writable: bool,
-    bounds: Bounds,
+    Serving { name, writable, bounds, neighbours }: Serving<'_>,
 ) -> Result<Rows> {
     let access::Access { mut findings, is_table } =
         access::of_table(pool, &keyed, writable).await?;
@@ -44,7 +47,12 @@ pub(super) async fn rows(
     };
     let from = keyed.table.quoted.clone();
     let arrays = list(&keyed.columns, ", ", |i, _| format!("${}::text[]", i + 1));
-    let names = list(&keyed.columns, ", ", |i, _| format!("c{i}"));
+    let names = list(&keyed.columns, ", ", |i, _| format!("seawall_{i}"));
+    let (shown, columns) = (keyed.shown_rows(quote), keyed.shape.select_list(quote));
+    let json = match keyed.shape.has_all_columns() {
+        true => "to_json(t.*)::text".into(),
+        false => format!("(SELECT to_json(r.*)::text FROM (SELECT {columns}) r)"),
+    };
     let listed = list(&keyed.columns, ", ", |_, column| match column.key_type {
         // These print as their text does, and the cast would slow a scan by half.
         Some(KeyType::Int | KeyType::Uuid) => quote(&column.name),
@@ -54,21 +62,26 @@ pub(super) async fn rows(
     let source = Source {
         pool: pool.clone(),
         is_table,
-        select_one: format!("SELECT to_json(t.*)::text FROM {from} t WHERE {by_key} LIMIT 2"),
+        select_stored: format!("SELECT {json} FROM {from} t WHERE {by_key} LIMIT 2"),
+        select_one: format!("SELECT {json} FROM {shown} t WHERE {by_key} LIMIT 2"),
         select_many: format!(
-            "SELECT to_json(t.*)::text, k.n FROM unnest({arrays}) WITH ORDINALITY k({names}, n) \
-             JOIN {from} t ON {}",
-            matching(|i| format!("k.c{i}"))
+            "SELECT {json}, k.seawall_n FROM unnest({arrays}) WITH ORDINALITY k({names}, seawall_n) \
+             JOIN {shown} t ON {} {}",
+            matching(|i| format!("k.seawall_{i}")),
+            keyed.shape.order_by(quote)
         ),
         select_keys: format!("SELECT {listed} FROM {from}"),
         by_key,
         bounds,
+        neighbours,
         keyed,
     };
     let (spec, described) = (source.keyed.spec.clone(), source.keyed.describe());
-    let prepared = schema::parameter_types(pool, &source.select_one).await;
+    let prepared = schema::parameter_types(pool, &source.select_many).await;
     prepared.with_context(|| format!("cannot use {described}"))?;
-    let fault = access::trial(pool, &format!("SELECT t.* FROM {from} t"), 0).await;
+    let order = source.keyed.shape.order_by(quote);
+    let trial = format!("SELECT {columns}, {listed} FROM {shown} t {order}");
+    let fault = access::trial(pool, &trial, 0).await;
     findings.faults.extend(fault.map(|fault| format!("cannot read {from}: {fault}")));
     Ok(Rows { findings, ..Rows::new(name, source, spec, described) })
 }
@@ -122,6 +135,9 @@ pub(super) fn only(rows: &[tokio_postgres::Row]) -> Result<Option<Row>, OriginEr
 
 impl Origin<String, Row> for Source {
     async fn load(&self, key: &String) -> Result<Option<Row>, OriginError> {
+        if self.keyed.shape.is_many() {
+            return Ok(self.load_many(std::slice::from_ref(key)).await?.pop().map(|(_, it)| it));
+        }
         let parts = self.keyed.spec.parts(key)?;
         only(&self.pool.read(&self.select_one, &texts(&parts), failure).await?)
     }
@@ -140,7 +156,8 @@ impl Origin<String, Row> for Source {
             let key = keys[row.get::<_, i64>(1) as usize - 1].clone();
             batch.add(key, Row::json(row.get::<_, &str>(0)))
         };
-        self.pool.read_each(&self.select_many, &params, take).await?;
+        let sql = format!("{} LIMIT {}", self.select_many, self.bounds.too_many_rows(keys.len()));
+        self.pool.read_each(&sql, &params, take).await?;
         Ok(batch.finish())
     }
 
@@ -149,7 +166,8 @@ impl Origin<String, Row> for Source {
     }
 
     fn keys(&self) -> Option<KeyScan<'_, String>> {
-        Some(scan::start(&self.pool, &self.keyed.spec, &self.select_keys))
+        let scan = || scan::start(&self.pool, &self.keyed.spec, &self.select_keys);
+        (!self.keyed.shape.is_many()).then(scan)
     }
 
     async fn estimate_keys(&self) -> Result<Option<u64>, OriginError> {
@@ -159,6 +177,7 @@ impl Origin<String, Row> for Source {
     }
 
     async fn write(&self, key: &String, body: Option<Row>) -> Result<Written<Row>, OriginError> {
-        Writer::new(self, key)?.write(body.as_ref()).await
+        let news = self.neighbours.news_of(&self.keyed.table);
+        news.tell(Writer::new(self, key, news.rows())?.write(body.as_ref())).await
     }
 }

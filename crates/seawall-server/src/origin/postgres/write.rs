@@ -20,12 +20,14 @@ use super::table::{Source, only};
 use crate::origin::NOT_UNIQUE;
 use crate::origin::put::{Assignment, Put, ignored, misplaced, written};
 use crate::origin::table::{Handling, list, quote};
+use crate::origin::watch::{Image, RowImages};
 use crate::row::Row;
 
 pub(super) struct Writer<'a> {
     source: &'a Source,
     key: &'a str,
     parts: Vec<String>,
+    rows: RowImages,
 }
 
 /// How a transaction that is to be committed went.
@@ -41,7 +43,7 @@ enum Undone {
     Refused(OriginError),
     /// A statement failed before the commit.
     Failed(Error),
-    /// Another writer removed the row between two statements.
+    /// Another writer removed or inserted the row between two statements.
     Overtaken,
 }
 
@@ -80,8 +82,12 @@ struct Record {
 }
 
 impl<'a> Writer<'a> {
-    pub(super) fn new(source: &'a Source, key: &'a str) -> Result<Self, OriginError> {
-        Ok(Self { source, key, parts: source.keyed.spec.parts(key)? })
+    pub(super) fn new(
+        source: &'a Source,
+        key: &'a str,
+        rows: RowImages,
+    ) -> Result<Self, OriginError> {
+        Ok(Self { source, key, parts: source.keyed.spec.parts(key)?, rows })
     }
 
     /// Puts the body, or with none deletes the row.
@@ -100,9 +106,9 @@ impl<'a> Writer<'a> {
 
     async fn attempt(&self, put: Option<&Put<'_>>) -> Result<Written<Row>, Undone> {
         let db = self.source.pool.session().await?;
-        let done = match put {
-            Some(put) => self.put(&db, put).await,
-            None => self.delete(&db).await,
+        let done = match self.source.keyed.shape.hides_rows() || self.rows.are_wanted() {
+            true => Box::pin(self.change_between_looks(&db, put)).await,
+            false => self.change(&db, put, self.begin(&db)).await,
         };
         match done {
             Ok(done) => match (db.end("COMMIT").await, done) {
@@ -121,6 +127,46 @@ impl<'a> Writer<'a> {
                 Err(undone)
             }
         }
+    }
+
+    /// `begin` is sent together with the first statements.
+    async fn change(
+        &self,
+        db: &Session<'_>,
+        put: Option<&Put<'_>>,
+        begin: impl Future<Output = Result<(), Error>>,
+    ) -> Result<Done, Undone> {
+        match put {
+            Some(put) => self.put(db, put, begin).await,
+            None => self.delete(db, begin).await,
+        }
+    }
+
+    /// For a cache that has a `where`, or neighbours who must hear what the row was and is.
+    async fn change_between_looks(
+        &self,
+        db: &Session<'_>,
+        put: Option<&Put<'_>>,
+    ) -> Result<Done, Undone> {
+        let (begun, locked, before) = join3(self.begin(db), self.lock(db), self.look(db)).await;
+        let before = begun.and(locked).and(before)?;
+        if put.is_none() && !Image::is_shown(&before) {
+            return Ok(Done::Written(Written::Absent));
+        }
+        match self.change(db, put, async { Ok(()) }).await? {
+            Done::Written(Written::Updated(_)) if before.is_none() => Err(Undone::Overtaken),
+            Done::Written(written) => {
+                Ok(Done::Written(self.rows.conclude(written, [before, self.look(db).await?])?))
+            }
+            Done::Ignored => Ok(Done::Ignored),
+        }
+    }
+
+    async fn look(&self, db: &Session<'_>) -> Result<Option<Image>, Error> {
+        let Source { keyed, by_key, .. } = self.source;
+        let sql = self.rows.query(keyed, by_key, quote, |column| format!("{column}::text"));
+        let row = db.query_typed(&sql, &texts(&self.parts)).await?.pop();
+        Ok(row.map(|row| Image::new(row.get(0), (1..row.len()).map(|at| row.get(at)))))
     }
 
     /// Opens the transaction. If this node hangs in it, the server frees the row for others.
@@ -155,19 +201,22 @@ impl<'a> Writer<'a> {
     }
 
     async fn select(&self, db: &Session<'_>) -> Result<Option<Row>, Undone> {
-        let rows = db.query_typed(&self.source.select_one, &texts(&self.parts)).await?;
+        let rows = db.query_typed(&self.source.select_stored, &texts(&self.parts)).await?;
         Ok(only(&rows).map_err(|_| OriginError::conflict(NOT_UNIQUE))?)
     }
 
-    async fn delete(&self, db: &Session<'_>) -> Result<Done, Undone> {
+    async fn delete(
+        &self,
+        db: &Session<'_>,
+        begin: impl Future<Output = Result<(), Error>>,
+    ) -> Result<Done, Undone> {
         let Source { keyed, by_key, .. } = self.source;
         let table = &keyed.table.quoted;
         let sql = format!(
             "DELETE FROM {table} t WHERE {by_key} \
              AND (SELECT count(*) FROM {table} t WHERE {by_key}) = 1"
         );
-        let (begun, deleted) =
-            join(self.begin(db), db.execute_typed(&sql, &texts(&self.parts))).await;
+        let (begun, deleted) = join(begin, db.execute_typed(&sql, &texts(&self.parts))).await;
         begun?;
         Ok(match deleted? {
             // A row that was kept must not be hidden.
@@ -176,8 +225,13 @@ impl<'a> Writer<'a> {
         })
     }
 
-    async fn put(&self, db: &Session<'_>, put: &Put<'_>) -> Result<Done, Undone> {
-        let (begun, locked, current) = join3(self.begin(db), self.lock(db), self.select(db)).await;
+    async fn put(
+        &self,
+        db: &Session<'_>,
+        put: &Put<'_>,
+        begin: impl Future<Output = Result<(), Error>>,
+    ) -> Result<Done, Undone> {
+        let (begun, locked, current) = join3(begin, self.lock(db), self.select(db)).await;
         begun.and(locked)?;
         let Some(current) = current? else { return self.insert(db, &put.insert()?).await };
         match &put.update(&current)?.changed[..] {

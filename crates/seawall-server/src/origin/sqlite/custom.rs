@@ -3,24 +3,26 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use parking_lot::Mutex;
-use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::{Connection, Statement};
 use seawall::{KeyScan, Origin, OriginError};
 
+use super::catalog::columns_read;
 use super::pool::{Pool, failure};
 use super::scan::Scan;
 use super::{json, schema};
 use crate::config::CacheConfig;
 use crate::key::{KeySpec, KeyType};
+use crate::origin::Rows;
+use crate::origin::Serving;
+use crate::origin::batch::Bounds;
 use crate::origin::computed;
-use crate::origin::custom::{compared, ensure_width, parameter_spec};
+use crate::origin::custom::{compared, describe, ensure_width, parameter_spec, parameters};
 use crate::origin::table::Column;
-use crate::origin::{Rows, not_unique};
 use crate::row::Row;
 
 struct Source {
     pool: Arc<Pool>,
+    bounds: Bounds,
     load: Arc<str>,
     spec: KeySpec,
     scan: Option<Arc<Scan>>,
@@ -28,20 +30,21 @@ struct Source {
 
 pub(super) async fn rows(
     pool: &Arc<Pool>,
-    name: &str,
     load: &str,
     keys: Option<&str>,
     config: &CacheConfig,
+    Serving { name, bounds, .. }: Serving<'_>,
 ) -> Result<Rows> {
     let sql = load.to_owned();
-    let columns = pool.inspect(move |db| parameters(db, &sql)).await.context("`load` is wrong")?;
+    let columns =
+        pool.inspect(move |db| compared_columns(db, &sql)).await.context("`load` is wrong")?;
     let spec = parameter_spec(config, &columns, KeyType::TextAsciiNocase)?;
     if let Some(keys) = keys {
         check_keys(pool, keys, columns.len()).await?;
     }
     let scan = keys.map(|keys| Scan::new(pool, &spec, keys));
-    let source = Source { pool: pool.clone(), load: load.into(), spec: spec.clone(), scan };
-    Ok(Rows::new(name, source, spec, "custom SQL".into()))
+    let source = Source { pool: pool.clone(), bounds, load: load.into(), spec: spec.clone(), scan };
+    Ok(Rows::new(name, source, spec, describe(config)))
 }
 
 pub(super) async fn keys_only(
@@ -71,28 +74,16 @@ fn part_of(statement: &Statement<'_>, parameter: usize) -> usize {
 
 /// For each part of the key, the column that the query compares it with. SQLite does not type
 /// parameters, so this goes by `column = $1`, among the tables that the query reads.
-fn parameters(db: &mut Connection, sql: &str) -> Result<Vec<Column>> {
-    let read = Arc::new(Mutex::new(Vec::new()));
-    let noted = read.clone();
-    db.authorizer(Some(move |context: AuthContext<'_>| {
-        if let AuthAction::Read { table_name, column_name } = context.action {
-            noted.lock().push((table_name.to_owned(), column_name.to_owned()));
-        }
-        Authorization::Allow
-    }))?;
-    let prepared = db.prepare(sql).map(drop);
-    db.authorizer(None::<fn(AuthContext<'_>) -> Authorization>)?;
-    prepared?;
+fn compared_columns(db: &mut Connection, sql: &str) -> Result<Vec<Column>> {
+    let read = columns_read(db, sql)?;
     let statement = db.prepare(sql)?;
     ensure!(statement.readonly(), "it must only read");
-    ensure!(statement.parameter_count() > 0, "it has no parameter; compare the key with $1");
     let mut columns = Vec::new();
     for parameter in 1..=statement.parameter_count() {
         let place = statement.parameter_name(parameter).unwrap_or("?");
         let nth = if place == "?" { parameter - 1 } else { 0 };
         let before = sql.match_indices(place).nth(nth).map_or("", |(at, _)| &sql[..at]);
         let word = compared(before);
-        let read = read.lock();
         let named = read.iter().filter(|(_, column)| column.eq_ignore_ascii_case(word));
         let named = named
             .filter_map(|(table, name)| schema::table(db, table).ok()?.column(name).ok().cloned());
@@ -119,7 +110,9 @@ fn common_type(columns: &[Column]) -> Option<KeyType> {
 
 impl Origin<String, Row> for Source {
     async fn load(&self, key: &String) -> Result<Option<Row>, OriginError> {
-        let (sql, spec, parts) = (self.load.clone(), self.spec.clone(), self.spec.parts(key)?);
+        let (sql, spec, parts) =
+            (self.load.clone(), self.spec.clone(), parameters(&self.spec, key)?);
+        let (mut batch, key) = (self.bounds.batch(std::slice::from_ref(key)), key.clone());
         let query = self.pool.run(move |db, _| {
             let mut statement = db.prepare_cached(&sql).map_err(failure)?;
             for parameter in 1..=parts.len() {
@@ -130,8 +123,10 @@ impl Origin<String, Row> for Source {
                 }
             }
             let mut rows = statement.raw_query();
-            let row = rows.next().map_err(failure)?.map(|row| json::encode(row, 0)).transpose()?;
-            if rows.next().map_err(failure)?.is_some() { Err(not_unique()) } else { Ok(row) }
+            while let Some(row) = rows.next().map_err(failure)? {
+                batch.add(key.clone(), json::encode(row, 0)?)?;
+            }
+            Ok(batch.only())
         });
         query.await
     }

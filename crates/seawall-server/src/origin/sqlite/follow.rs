@@ -1,41 +1,82 @@
 //! Notices the commits of other connections. SQLite does not say what they changed.
+//!
+//! With no log there are no places in one, so a position is the time of the follower's last look. The
+//! nodes that share a file share a machine, and its clock.
 
-use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::SystemTime;
 
 use anyhow::{Result, anyhow};
+use parking_lot::Mutex;
+use seawall::OriginError;
 
 use super::pool::{Pool, failure};
-use crate::origin::follow::{Changes, Followed, Log, Source, Start};
+use crate::origin::follow::{IsReached, Log, LogEnd, Source, Start};
+use crate::origin::watch::Changes;
 
 pub(in crate::origin) struct Commits {
     pool: Arc<Pool>,
-    /// Each cache has a table to itself, so a write of one row is no news to another cache.
-    apart: bool,
+    /// Some cache reads a table that it does not name, so even this node's own writes are news to it.
+    own_writes_count: AtomicBool,
+    /// The version that a barrier last saw, and since when it has stood.
+    standing: Mutex<(Version, u128)>,
 }
+
+/// It is the same for as long as nothing that counts has been committed.
+type Version = [u64; 3];
 
 struct Versions<'a> {
     commits: &'a Commits,
-    last: Option<[u64; 3]>,
+    last: Option<Version>,
+    looked: u128,
 }
 
 impl Commits {
-    pub(in crate::origin) fn new(pool: Arc<Pool>, followed: &Followed) -> Self {
-        let (watches, caches) = (&followed.watches, followed.caches.len());
-        // A view has no primary key.
-        let tables =
-            watches.iter().filter(|it| !it.key.is_empty() && !it.table.primary_key.is_empty());
-        let tables: HashSet<_> = tables.map(|watch| &watch.table.name).collect();
-        let watched: HashSet<_> = watches.iter().map(|watch| watch.cache).collect();
-        Self { pool, apart: [tables.len(), watched.len(), watches.len()] == [caches; 3] }
+    pub(in crate::origin) fn new(pool: Arc<Pool>) -> Arc<Self> {
+        let standing = Mutex::new(([u64::MAX; 3], 0));
+        Arc::new(Self { pool, own_writes_count: false.into(), standing })
+    }
+
+    pub(in crate::origin) fn count_own_writes(&self) {
+        self.own_writes_count.store(true, SeqCst);
+    }
+
+    /// `data_version` moves with every commit but those of the connection that reads it.
+    async fn version(&self) -> Result<Version, OriginError> {
+        let (pool, own_writes_count) = (self.pool.clone(), self.own_writes_count.load(SeqCst));
+        let read = self.pool.write(move |db, _| {
+            let version = db.query_row("PRAGMA data_version", [], |row| row.get::<_, u32>(0));
+            let own = if own_writes_count { db.total_changes() } else { 0 };
+            Ok([version.map_err(failure)?.into(), own, pool.surprises.load(SeqCst)])
+        });
+        read.await
     }
 }
 
-impl Source for Commits {
+fn unix_micros() -> u128 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros()
+}
+
+impl LogEnd for Arc<Commits> {
+    async fn ask(&self) -> Result<IsReached, OriginError> {
+        let version = self.version().await?;
+        let mut standing = self.standing.lock();
+        // The clock may have been set back.
+        if standing.0 != version || standing.1 > unix_micros() {
+            *standing = (version, unix_micros());
+        }
+        let since = standing.1;
+        // A position of version 1 has no time, and is all that its follower will ever say.
+        let looked = |position: &str| position.split_once(' ')?.1.parse::<u128>().ok();
+        Ok(Box::new(move |position| looked(position).is_none_or(|looked| looked > since)))
+    }
+}
+
+impl Source for Arc<Commits> {
     async fn open(&self, _: Option<&str>) -> Result<(impl Log, Start)> {
         // Versions count only on one connection, so the first probe knows nothing of the past.
-        Ok((Versions { commits: self, last: None }, Start::Unbroken))
+        Ok((Versions { commits: self, last: None, looked: 0 }, Start::Unbroken))
     }
 }
 
@@ -48,16 +89,9 @@ impl Log for Versions<'_> {
         Some(0)
     }
 
-    /// The version moves with every commit but those of the connection that reads it.
     async fn probe(&mut self, changes: &mut Changes) -> Result<u64> {
-        let Commits { pool, apart } = self.commits;
-        let (shared, apart) = (pool.clone(), *apart);
-        let read = pool.write(move |db, _| {
-            let version = db.query_row("PRAGMA data_version", [], |row| row.get::<_, u32>(0));
-            let own = if apart { 0 } else { db.total_changes() };
-            Ok([version.map_err(failure)?.into(), own, shared.surprises.load(SeqCst)])
-        });
-        let now = read.await.map_err(|error| anyhow!("{error}"))?;
+        self.looked = unix_micros();
+        let now = self.commits.version().await.map_err(|error| anyhow!("{error}"))?;
         match self.last.replace(now) {
             None => changes.suspect_everything(),
             Some(last) if last != now => changes.everything(),
@@ -67,6 +101,6 @@ impl Log for Versions<'_> {
     }
 
     fn position(&self) -> String {
-        "sqlite".into()
+        format!("sqlite {}", self.looked)
     }
 }

@@ -1,5 +1,6 @@
 //! SQLite as an origin.
 
+mod catalog;
 mod custom;
 mod follow;
 mod json;
@@ -14,26 +15,26 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+pub(super) use self::catalog::{constraints, fields, tables_read};
 pub(super) use self::follow::Commits;
 pub(crate) use self::pool::Pool;
 pub(super) use self::ranks::ranks;
-use super::{Bounds, Rows, Sql, Table};
+use super::{Rows, Serving, Sql, Table};
 use crate::config::CacheConfig;
 
 pub(super) async fn rows(
     pool: &Arc<Pool>,
-    name: &str,
     sql: Sql<'_>,
     config: &CacheConfig,
-    bounds: Bounds,
+    serving: Serving<'_>,
 ) -> Result<Rows> {
     match sql {
         Sql::Table(wanted) => {
             let found = table(pool, wanted).await?;
-            table::rows(pool, name, found.keyed(config)?, config.writable, bounds).await
+            table::rows(pool, found.keyed(config)?, serving).await
         }
-        Sql::Custom { load, keys } => custom::rows(pool, name, load, keys, config).await,
-        Sql::Keys(keys) => custom::keys_only(pool, name, keys, config).await,
+        Sql::Custom { load, keys } => custom::rows(pool, &load, keys, config, serving).await,
+        Sql::Keys(keys) => custom::keys_only(pool, serving.name, keys, config).await,
     }
 }
 

@@ -12,8 +12,10 @@ use super::scan::Scan;
 use super::schema::{holds_text, spelled};
 use super::write::{self, Writer};
 use crate::key::KeyType;
+use crate::origin::Serving;
 use crate::origin::batch::Bounds;
 use crate::origin::table::{Column, Keyed, list, quote};
+use crate::origin::watch::Neighbours;
 use crate::origin::{Findings, Rows};
 use crate::row::Row;
 
@@ -21,6 +23,7 @@ struct Source {
     pool: Arc<Pool>,
     scan: Arc<Scan>,
     table: Arc<Statements>,
+    neighbours: Neighbours,
 }
 
 pub(super) struct Statements {
@@ -28,29 +31,36 @@ pub(super) struct Statements {
     bounds: Bounds,
     /// Takes a JSON array of keys, each an array of parts.
     select: String,
+    /// The same, whatever `where` says of the rows.
+    select_stored: String,
     /// Matches the key whose parts are the first parameters.
     pub(super) this_row: String,
 }
 
 pub(super) async fn rows(
     pool: &Arc<Pool>,
-    name: &str,
     keyed: Keyed,
-    writable: bool,
-    bounds: Bounds,
+    Serving { name, writable, bounds, neighbours }: Serving<'_>,
 ) -> Result<Rows> {
     let matching = |part: fn(usize) -> String| {
         list(keyed.parts(), " AND ", |i, (column, kind)| matches(column, kind, &part(i)))
     };
     let from = &keyed.table.quoted;
-    let on = matching(|i| format!("(k.value ->> {i})"));
-    let select = format!("SELECT k.key, t.* FROM json_each(?) k CROSS JOIN {from} t ON {on}");
+    let on = matching(|i| format!("(k.seawall_key ->> {i})"));
+    let (columns, order) = (keyed.shape.select_list(quote), keyed.shape.order_by(quote));
+    let [select, select_stored] = [&keyed.shown_rows(quote), from].map(|rows| {
+        format!(
+            "SELECT k.seawall_n, {columns} \
+             FROM (SELECT key AS seawall_n, value AS seawall_key FROM json_each(?)) k \
+             CROSS JOIN {rows} t ON {on} {order} LIMIT ?"
+        )
+    });
     let this_row = matching(|i| format!("?{}", i + 1));
     let listing =
         format!("SELECT {} FROM {from}", list(&keyed.columns, ", ", |_, c| quote(&c.name)));
     let (scan, spec, source) =
         (Scan::new(pool, &keyed.spec, &listing), keyed.spec.clone(), keyed.describe());
-    let table = Arc::new(Statements { keyed, bounds, select, this_row });
+    let table = Arc::new(Statements { keyed, bounds, select, select_stored, this_row });
     let trial = table.clone();
     let tried = pool.inspect(move |db| {
         ensure!(
@@ -61,7 +71,8 @@ pub(super) async fn rows(
         Ok(write::fault(db, &trial.keyed).filter(|_| writable))
     });
     let faults = Vec::from_iter(tried.await.with_context(|| format!("cannot use {source}"))?);
-    let rows = Rows::new(name, Source { pool: pool.clone(), scan, table }, spec, source);
+    let rows =
+        Rows::new(name, Source { pool: pool.clone(), scan, table, neighbours }, spec, source);
     Ok(Rows { findings: Findings { faults, ..Findings::default() }, ..rows })
 }
 
@@ -98,15 +109,22 @@ pub(super) fn matches(column: &Column, kind: KeyType, text: &str) -> String {
 }
 
 impl Statements {
-    pub(super) fn select(
+    /// The key's row, whatever `where` says of it.
+    pub(super) fn stored(&self, db: &Connection, key: &String) -> Result<Option<Row>, OriginError> {
+        Ok(self.select(db, &self.select_stored, std::slice::from_ref(key))?.pop().map(|(_, it)| it))
+    }
+
+    fn select(
         &self,
         db: &Connection,
+        sql: &str,
         keys: &[String],
     ) -> Result<Vec<(String, Row)>, OriginError> {
         let parts: Vec<_> =
             keys.iter().map(|key| self.keyed.spec.parts(key)).collect::<Result<_, _>>()?;
-        let mut statement = db.prepare_cached(&self.select).map_err(failure)?;
-        let mut rows = statement.query([serde_json::to_string(&parts)?]).map_err(failure)?;
+        let mut statement = db.prepare_cached(sql).map_err(failure)?;
+        let most = self.bounds.too_many_rows(keys.len()) as i64;
+        let mut rows = statement.query((serde_json::to_string(&parts)?, most)).map_err(failure)?;
         let mut batch = self.bounds.batch(keys);
         while let Some(row) = rows.next().map_err(failure)? {
             let index: u32 = row.get(0)?;
@@ -123,7 +141,7 @@ impl Origin<String, Row> for Source {
 
     async fn load_many(&self, keys: &[String]) -> Result<Vec<(String, Row)>, OriginError> {
         let (table, keys) = (self.table.clone(), keys.to_vec());
-        self.pool.run(move |db, _| table.select(db, &keys)).await
+        self.pool.run(move |db, _| table.select(db, &table.select, &keys)).await
     }
 
     fn max_batch(&self) -> usize {
@@ -131,13 +149,15 @@ impl Origin<String, Row> for Source {
     }
 
     fn keys(&self) -> Option<KeyScan<'_, String>> {
-        Some(self.scan.start())
+        (!self.table.keyed.shape.is_many()).then(|| self.scan.start())
     }
 
     async fn write(&self, key: &String, body: Option<Row>) -> Result<Written<Row>, OriginError> {
-        let (table, key) = (self.table.clone(), key.clone());
-        self.pool
-            .write(move |db, left| Writer::new(&table, key)?.write(db, left, body.as_ref()))
-            .await
+        let news = self.neighbours.news_of(&self.table.keyed.table);
+        let (table, key, rows) = (self.table.clone(), key.clone(), news.rows());
+        let write = self
+            .pool
+            .write(move |db, left| Writer::new(&table, key, rows)?.write(db, left, body.as_ref()));
+        news.tell(write).await
     }
 }

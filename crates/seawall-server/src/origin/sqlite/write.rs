@@ -3,8 +3,6 @@
 //! The row is read again before the commit, so that a write which would leave the key with no row,
 //! or with two, is rolled back.
 
-use std::slice::from_ref;
-
 use rusqlite::types::Value;
 use rusqlite::{Connection, TransactionBehavior, params_from_iter};
 use seawall::{OriginError, WriteOutcome, Written};
@@ -12,11 +10,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::json;
 use super::pool::failure;
-use super::schema::holds_bytes;
+use super::schema::{holds_bytes, spelled};
 use super::table::Statements;
 use crate::key::KeyType;
-use crate::origin::put::{Assignment, Put, ignored, misplaced, written};
+use crate::origin::put::{Assignment, Put, as_shown, ignored, misplaced, written};
 use crate::origin::table::{Keyed, list, quote};
+use crate::origin::watch::{Image, RowImages};
 use crate::origin::{NOT_UNIQUE, unhex};
 use crate::row::Row;
 
@@ -24,6 +23,7 @@ pub(super) struct Writer<'a> {
     table: &'a Statements,
     key: String,
     parts: Vec<String>,
+    rows: RowImages,
 }
 
 /// Why the table cannot be written, as a view with no triggers cannot.
@@ -40,8 +40,12 @@ pub(super) fn fault(db: &Connection, keyed: &Keyed) -> Option<String> {
 }
 
 impl<'a> Writer<'a> {
-    pub(super) fn new(table: &'a Statements, key: String) -> Result<Self, OriginError> {
-        Ok(Self { table, parts: table.keyed.spec.parts(&key)?, key })
+    pub(super) fn new(
+        table: &'a Statements,
+        key: String,
+        rows: RowImages,
+    ) -> Result<Self, OriginError> {
+        Ok(Self { table, parts: table.keyed.spec.parts(&key)?, key, rows })
     }
 
     /// Puts the body, or with none deletes the row, unless the caller has `left` by the end.
@@ -54,12 +58,14 @@ impl<'a> Writer<'a> {
         let put = body.map(|body| Put::read(&self.table.keyed, &self.key, body)).transpose()?;
         let db = db.transaction_with_behavior(TransactionBehavior::Immediate).map_err(failure)?;
         let (current, changes) = (self.select(&db)?, db.total_changes());
+        let before = self.look(&db, current.is_some())?;
+        let was_shown = Image::is_shown(&before);
         match (&current, &put) {
-            (None, None) => return Ok(Written::Absent),
-            (Some(_), None) => self.delete(&db)?,
+            (_, None) if !was_shown => return Ok(Written::Absent),
+            (_, None) => self.delete(&db)?,
             (None, Some(put)) => self.insert(&db, &put.insert()?)?,
             (Some(current), Some(put)) => match &put.update(current)?.changed[..] {
-                [] => return Ok(Written::Updated(current.clone())),
+                [] => return as_shown(Written::Updated(current.clone()), [was_shown; 2]),
                 changed => self.update(&db, changed)?,
             },
         }
@@ -67,20 +73,34 @@ impl<'a> Writer<'a> {
         if put.is_some() && stored.is_none() {
             return Err(misplaced());
         }
+        // A trigger may have kept the row, which must then not be hidden.
+        let is_ignored = passed_over || (put.is_none() && stored.is_some());
+        let after = self.look(&db, stored.is_some())?;
+        let written = self.rows.conclude(written(current.is_some(), stored), [before, after])?;
         if left.is_cancelled() {
             return Err("the write was cancelled".into());
         }
         db.commit().map_err(failure)?;
-        // A trigger may have kept the row, which must then not be hidden.
-        if passed_over || (put.is_none() && stored.is_some()) {
-            return Err(ignored());
+        if is_ignored { Err(ignored()) } else { Ok(written) }
+    }
+
+    /// It runs nothing unless the cache has a `where`, or neighbours.
+    fn look(&self, db: &Connection, exists: bool) -> Result<Option<Image>, OriginError> {
+        let Statements { keyed, this_row, .. } = self.table;
+        if !exists || !(keyed.shape.hides_rows() || self.rows.are_wanted()) {
+            return Ok(exists.then(Image::default));
         }
-        Ok(written(current.is_some(), stored))
+        let sql = self.rows.query(keyed, this_row, quote, |column| spelled(&column));
+        let image = db.query_row(&sql, params_from_iter(&self.parts), |row| {
+            let cells = (1..=self.rows.columns().len()).map(|at| row.get(at).ok());
+            Ok(Image::new(row.get(0)?, cells))
+        });
+        image.map(Some).map_err(failure)
     }
 
     fn select(&self, db: &Connection) -> Result<Option<Row>, OriginError> {
-        match self.table.select(db, from_ref(&self.key)) {
-            Ok(mut found) => Ok(found.pop().map(|(_, row)| row)),
+        match self.table.stored(db, &self.key) {
+            Ok(found) => Ok(found),
             Err(error) if error.to_string() == NOT_UNIQUE => Err(OriginError::conflict(NOT_UNIQUE)),
             Err(error) => Err(error.with_outcome(WriteOutcome::NotCommitted)),
         }

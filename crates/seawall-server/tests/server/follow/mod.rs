@@ -3,7 +3,7 @@
 mod large;
 mod migrations;
 mod mysql;
-mod pair;
+pub(super) mod pair;
 mod postgres;
 
 use seawall_testkit::{eventually, pause};

@@ -84,7 +84,7 @@ async fn bad_tokens_and_keys_get_a_clear_answer_and_change_nothing() {
         (&format!("SEAWALL.FILL pages:a {token} {}", "v".repeat(1025)), "-TOO_LARGE…"),
         (&format!("SEAWALL.FILL pages:a {token} v PX 0"), "-ERR invalid expire time…"),
         (&format!("SEAWALL.FILL pages:a {token} v TAG"), "-ERR syntax error"),
-        ("SEAWALL.FETCH pages:b WAIT 60001", "-BAD_REQUEST a fetch waits for at most 60000 ms"),
+        ("SEAWALL.FETCH pages:b WAIT 60001", "-BAD_REQUEST a command waits for at most 60000 ms"),
         ("SEAWALL.FETCH pages:b WAIT -1", "-BAD_REQUEST…"),
         (&format!("SEAWALL.FETCH pages:{}", "k".repeat(1025)), "-BAD_KEY…"),
         ("SEAWALL.PUT pages:a 1", "-READ_ONLY a computed cache has no rows…"),

@@ -5,10 +5,10 @@ use mysql_async::binlog::row::BinlogRow;
 use mysql_async::binlog::value::BinlogValue;
 
 use crate::key::KeyType;
-use crate::origin::follow::Cell;
 use crate::origin::mysql::json;
 use crate::origin::mysql::literal::{base_type, collation, holds_bytes};
 use crate::origin::table::Column;
+use crate::origin::watch::Cell;
 
 /// `index` is the column's place among those that the row has, if it has it.
 pub(super) fn read(row: &BinlogRow, index: Option<usize>, column: &Column, kind: KeyType) -> Cell {

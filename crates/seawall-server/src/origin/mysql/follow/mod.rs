@@ -1,5 +1,6 @@
 //! Following MySQL and MariaDB by the binlog: what it needs of the database. It leaves nothing there.
 
+mod barrier;
 mod cell;
 mod layout;
 mod migration;
@@ -17,8 +18,9 @@ use self::settings::{MANAGED, Settings, set};
 use super::json::text;
 use super::{Pool, access, literal, schema};
 use crate::origin::Findings;
-use crate::origin::follow::{Watch, ensure_same_rows};
+use crate::origin::follow::ensure_same_rows;
 use crate::origin::table::Table;
+use crate::origin::watch::Watch;
 
 pub(in crate::origin) struct Binlog {
     pool: Arc<Pool>,
@@ -88,8 +90,9 @@ impl Binlog {
                 let cure = set("binlog_row_image", "FULL");
                 faults.push(format!("the binlog leaves out the key of {}; {cure}", table.name));
             }
-            notes.extend(self.cascade_note(table).await);
+            notes.extend(self.cascade_note(table).await.filter(|note| !notes.contains(note)));
         }
+        faults.dedup();
         if !self.least_lag().is_zero() {
             notes.push(
                 "without gtid_mode = ON, nothing says when a logged commit is visible, so each change \
@@ -135,15 +138,18 @@ impl Binlog {
 
     /// The binlog's last file and its length, and the databases that are logged and left out.
     async fn status(&self) -> Result<Row> {
-        let renamed = !self.pool.mariadb && self.pool.version >= (8, 2);
-        let sql = if renamed { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" };
-        self.pool.inspect(sql).await?.pop().context("there is no binlog")
+        self.pool.inspect(status_query(&self.pool)).await?.pop().context("there is no binlog")
     }
 
     /// The first column of the first row.
     async fn value(&self, sql: &str) -> Result<String> {
         Ok(self.pool.inspect(sql).await?.first().map(|row| text(row, 0).into()).unwrap_or_default())
     }
+}
+
+fn status_query(pool: &Pool) -> &'static str {
+    let renamed = !pool.mariadb && pool.version >= (8, 2);
+    if renamed { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" }
 }
 
 /// The server drops a replica when another connects with its number, so ours is far from the usual.

@@ -31,9 +31,17 @@ pub(super) fn set(name: &str, value: &str) -> String {
 
 impl<'a> Settings<'a> {
     pub(super) async fn read(pool: &'a Pool) -> Result<Self> {
-        let rows = pool.inspect(QUERY).await?;
+        Ok(Self::of(pool, &pool.inspect(QUERY).await?))
+    }
+
+    /// As [`read`](Self::read), on the connection that a query would take.
+    pub(super) async fn read_beside_queries(pool: &'a Pool) -> Result<Self, seawall::OriginError> {
+        Ok(Self::of(pool, &pool.select(QUERY).await?))
+    }
+
+    fn of(pool: &'a Pool, rows: &[mysql_async::Row]) -> Self {
         let values = rows.iter().map(|row| (text(row, 0).into(), text(row, 1).into())).collect();
-        Ok(Self { pool, values })
+        Self { pool, values }
     }
 
     /// Empty if this server has no such setting.

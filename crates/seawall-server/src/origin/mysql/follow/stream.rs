@@ -14,22 +14,23 @@ use super::migration::Migration;
 use super::{Binlog, Settings, cell, request};
 use crate::origin::PATIENCE;
 use crate::origin::custom::mentions;
-use crate::origin::follow::{Changes, Followed, Log, Reach, Source, Start, Watch};
+use crate::origin::follow::{Log, Source, Start};
 use crate::origin::mysql::error::{code, describe};
 use crate::origin::mysql::json::text;
 use crate::origin::table::Column;
+use crate::origin::watch::{Changes, Reach, Watch, Watched};
 
 /// The server cannot send the binlog from the place that was asked for.
 const NO_SUCH_PLACE: u16 = 1236;
 
 /// A stored format: the store keeps it for the next node that follows.
 #[derive(Clone, Serialize, Deserialize)]
-struct Position {
-    server: String,
-    file: String,
+pub(super) struct Position {
+    pub(super) server: String,
+    pub(super) file: String,
     /// When the file was begun, since a binlog that is reset uses its names again.
     begun: u32,
-    offset: u64,
+    pub(super) offset: u64,
     /// From version 2: the binlog was missing changes, so the caches are cleared once it has all.
     #[serde(default)]
     blind: bool,
@@ -37,7 +38,7 @@ struct Position {
 
 struct Stream<'a> {
     binlog: &'a Binlog,
-    followed: &'a Followed,
+    followed: &'a Watched,
     events: BinlogStream,
     at: Position,
     layouts: Vec<Layout>,
@@ -49,7 +50,7 @@ struct Stream<'a> {
     blind_spot: Option<String>,
 }
 
-impl Source for (Binlog, Followed) {
+impl Source for (Binlog, Watched) {
     async fn open(&self, position: Option<&str>) -> Result<(impl Log, Start)> {
         let (binlog, followed) = self;
         let server = Settings::read(&binlog.pool).await?.server();
@@ -166,7 +167,7 @@ mod kind {
 }
 
 /// A place in the binlog as a number that rises.
-fn number(file: &str, offset: u64) -> u64 {
+pub(super) fn number(file: &str, offset: u64) -> u64 {
     file.rsplit('.').next().and_then(|it| it.parse::<u64>().ok()).unwrap_or(0) << 32 | offset
 }
 
@@ -250,7 +251,7 @@ impl Stream<'_> {
                     // If they do not fit, earlier rows were read by a layout from later on.
                     let fits = columns.iter().all(|column| layout.add(column).is_some());
                     let reach = if fits { Reach::Outdated } else { Reach::All };
-                    changes.widen(watch.cache, followed.reach(watch.cache, reach));
+                    changes.table(watch, followed.reach(watch.cache, reach));
                     layout.outdated |= !fits;
                 }
             }
@@ -269,7 +270,7 @@ impl Stream<'_> {
     fn unsettle(&mut self, touches: impl Fn(&Layout) -> bool, changes: &mut Changes) {
         let watches = self.followed.watches.iter().zip(&mut self.layouts);
         for (watch, layout) in watches.filter(|(_, layout)| touches(layout)) {
-            changes.cache(watch.cache);
+            changes.table(watch, Reach::All);
             layout.outdated = true;
         }
     }
@@ -285,9 +286,9 @@ impl Stream<'_> {
             let key = layout.key(watch, table.columns_count() as usize);
             let fits = key.is_some();
             // The decoder can panic on a column whose format it does not know.
-            let read = AssertUnwindSafe(|| read_rows(rows, table, watch, &key?, changes));
+            let read = AssertUnwindSafe(|| read_rows(rows, table, (watch, layout), &key?, changes));
             if !matches!(catch_unwind(read), Ok(Some(()))) {
-                changes.cache(watch.cache);
+                changes.table(watch, Reach::All);
             }
             layout.outdated = !fits;
         }
@@ -297,17 +298,31 @@ impl Stream<'_> {
 fn read_rows(
     rows: &RowsEventData<'_>,
     table: &TableMapEvent<'_>,
-    watch: &Watch,
+    (watch, layout): (&Watch, &Layout),
     key: &[(usize, &Column)],
     changes: &mut Changes,
 ) -> Option<()> {
     // A row holds only the columns that its event lists.
-    let [old, new] = [rows.columns_before_image(), rows.columns_after_image()].map(|listed| {
-        let place = |at: usize| listed.filter(|it| it[at]).map(|it| it[..at].count_ones());
-        key.iter().map(|(at, _)| place(*at)).collect::<Vec<_>>()
-    });
+    let [in_old, in_new] = [rows.columns_before_image(), rows.columns_after_image()]
+        .map(|listed| move |at: usize| listed.filter(|it| it[at]).map(|it| it[..at].count_ones()));
+    let [old, new] = [in_old, in_new].map(|place| Vec::from_iter(key.iter().map(|it| place(it.0))));
     for row in rows.rows(table) {
         let (before, after) = row.ok()?;
+        let is_kept = |column: &Column| {
+            let (Some(before), Some(after), Some(at)) = (&before, &after, layout.place_of(column))
+            else {
+                return false;
+            };
+            match (in_old(at), in_new(at)) {
+                (Some(old), Some(new)) => before.as_ref(old) == after.as_ref(new),
+                // A minimal image leaves out what the statement did not set.
+                (_, None) => !column.generated,
+                (None, Some(_)) => false,
+            }
+        };
+        if watch.ignores(is_kept) {
+            continue;
+        }
         let cells = |row, places: &[Option<usize>]| {
             let parts = key.iter().zip(places).zip(&watch.spec.0);
             parts.map(|(((_, column), at), kind)| cell::read(&row, *at, column, *kind)).collect()

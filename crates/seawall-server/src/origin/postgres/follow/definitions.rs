@@ -3,8 +3,8 @@
 use anyhow::Result;
 use tokio_postgres::types::Type;
 
-use crate::origin::follow::Followed;
 use crate::origin::postgres::Pool;
+use crate::origin::watch::Watched;
 
 /// For each cache, walks from its relations (`$2`) and its SQL (`$3`) to every view, policy, type,
 /// cast, operator and function behind them, and hashes their definitions. `$1` has the cache of
@@ -81,7 +81,7 @@ impl Role {
 }
 
 /// One hash for each cache.
-pub(super) async fn hashes(pool: &Pool, followed: &Followed, reader: &Role) -> Result<Vec<i64>> {
+pub(super) async fn hashes(pool: &Pool, followed: &Watched, reader: &Role) -> Result<Vec<i64>> {
     let own = followed.caches.iter().enumerate();
     let own = own.filter_map(|(cache, it)| Some((cache as i32, &it.relation.as_ref()?.quoted)));
     let watched = followed.watches.iter().map(|watch| (watch.cache as i32, &watch.table.quoted));

@@ -6,9 +6,9 @@
 use anyhow::Result;
 use tokio_postgres::types::Type;
 
-use crate::origin::follow::Watch;
 use crate::origin::postgres::Pool;
 use crate::origin::table::{list, quote};
+use crate::origin::watch::Watch;
 
 /// Each of the tables in `$1` with its partitions and children. This takes no locks.
 ///

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::family::Member;
-use crate::origin::follow::Reach;
+use crate::origin::watch::Reach;
 
 /// Sums of hashes over a table and its partitions. It is stored in a follower's position.
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -33,6 +33,7 @@ pub(super) struct Attribute {
     pub(super) is_boolean: bool,
 }
 
+#[derive(PartialEq)]
 pub(super) enum Field {
     Null,
     /// A large value that the update did not change.

@@ -1,5 +1,6 @@
 //! Following PostgreSQL by logical decoding: what it needs of the database, and leaves in it.
 
+mod barrier;
 mod definitions;
 mod family;
 mod layout;
@@ -25,8 +26,9 @@ use super::Pool;
 use super::pool::texts;
 use crate::origin::Findings;
 use crate::origin::custom::mentions;
-use crate::origin::follow::{Watch, ensure_same_rows};
+use crate::origin::follow::ensure_same_rows;
 use crate::origin::table::quote;
+use crate::origin::watch::Watch;
 
 const SERVER: &str = "
     SELECT current_setting('wal_level'), current_setting('synchronous_standby_names'),

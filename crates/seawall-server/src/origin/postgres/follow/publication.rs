@@ -12,9 +12,9 @@ use tokio_postgres::types::Type;
 use super::family::{self, GENERATED_COLUMNS_COUNT, Identity, Member};
 use super::verdict::{Verdict, harmed_strays, judge};
 use super::{Publisher, slot};
-use crate::origin::follow::Watch;
 use crate::origin::postgres::Pool;
 use crate::origin::table::{list, quote};
+use crate::origin::watch::Watch;
 
 pub(super) const NAME: &str = "seawall";
 

@@ -7,13 +7,15 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::{PgLsn, Type};
 
+use super::barrier::CommittedEnd;
 use super::layout::Layout;
 use super::message::{Attribute, Field, Message, parse};
 use super::publication::{self, Plan};
 use super::wire::Wire;
 use super::{Publisher, definitions, slot};
-use crate::origin::follow::{Cell, Changes, Followed, Log, Reach, Source, Start, Watch};
+use crate::origin::follow::{Log, Source, Start};
 use crate::origin::table::Column;
+use crate::origin::watch::{Cell, Changes, Reach, Watch, Watched};
 
 /// The log's end, and the slot `$1` if the process `$2` is reading it.
 const END: &str = "
@@ -42,7 +44,7 @@ struct Position {
 
 struct Stream<'a> {
     publisher: &'a Publisher,
-    followed: &'a Followed,
+    followed: &'a Watched,
     wire: Wire,
     /// The server's process for `wire`.
     process: i32,
@@ -53,8 +55,8 @@ struct Stream<'a> {
     held: Option<u64>,
     /// The watches that each table's rows count for.
     members: HashMap<u32, Vec<usize>>,
-    /// The snapshot before the last survey. While it stands, nothing has been committed since.
-    surveyed: String,
+    /// As of the last survey.
+    committed: CommittedEnd,
     blind_spot: Option<String>,
     columns: HashMap<u32, Vec<Attribute>>,
     in_transaction: bool,
@@ -75,7 +77,7 @@ impl Position {
     }
 }
 
-impl Source for (Publisher, Followed) {
+impl Source for (Publisher, Watched) {
     async fn open(&self, position: Option<&str>) -> Result<(impl Log, Start)> {
         let (publisher, followed) = self;
         let (slots, watches) = (&publisher.slots, &followed.watches[..]);
@@ -111,7 +113,7 @@ impl Source for (Publisher, Followed) {
             acknowledged: start,
             held: None,
             members: HashMap::new(),
-            surveyed: String::new(),
+            committed: CommittedEnd::default(),
             blind_spot: None,
             columns: HashMap::new(),
             in_transaction: false,
@@ -151,7 +153,7 @@ impl Source for (Publisher, Followed) {
 impl Stream<'_> {
     /// Looks at the catalog anew. The log shows no migration, nor a partition that comes or goes.
     async fn survey(&mut self, changes: &mut Changes) -> Result<()> {
-        let (publisher, Followed { caches, watches }) = (self.publisher, self.followed);
+        let (publisher, Watched { caches, watches }) = (self.publisher, self.followed);
         let plan = Plan::new(publisher, watches).await?;
         if !self.at.covers(&plan, watches) {
             plan.mend(&publisher.pool).await?;
@@ -176,7 +178,7 @@ impl Stream<'_> {
                 (None, Some(_)) => Reach::All,
                 (None, None) => Reach::Suspect,
             };
-            changes.widen(watch.cache, self.followed.reach(watch.cache, reach));
+            changes.table(watch, self.followed.reach(watch.cache, reach));
             self.at.shapes.insert(name.clone(), shape);
             self.at.layouts.insert(name.clone(), Layout::of(&family));
         }
@@ -216,6 +218,12 @@ fn cells(watch: &Watch, columns: &[Attribute], row: &[Field], old: bool) -> Vec<
     watch.key.iter().map(cell).collect()
 }
 
+/// False unless the log has the column's old value.
+fn is_unchanged(column: &Column, columns: &[Attribute], old: &[Field], new: &[Field]) -> bool {
+    let found = columns.iter().zip(old.iter().zip(new)).find(|(it, _)| it.name == column.name);
+    found.is_some_and(|(it, (old, new))| it.identifies && (old == new || *new == Field::Unchanged))
+}
+
 /// A key is its column cast to text, which for these types is not what the log has.
 fn as_cast(column: &Column, logged: &str) -> String {
     match column.sql_type.split('(').next() {
@@ -253,7 +261,11 @@ impl Log for Stream<'_> {
             Message::Relation { table, columns } => drop(self.columns.insert(table, columns)),
             Message::Row { table, before, after } => {
                 let columns = self.columns.get(&table).map_or(&[][..], Vec::as_slice);
-                for watch in self.watching(table) {
+                let is_kept = |column: &Column| {
+                    let both = before.as_deref().zip(after.as_deref());
+                    both.is_some_and(|(old, new)| is_unchanged(column, columns, old, new))
+                };
+                for watch in self.watching(table).filter(|watch| !watch.ignores(is_kept)) {
                     let key =
                         |row: &Option<Vec<_>>, old| Some(cells(watch, columns, row.as_ref()?, old));
                     changes.row(watch, key(&before, true), key(&after, false));
@@ -261,7 +273,7 @@ impl Log for Stream<'_> {
             }
             Message::Truncate(tables) => {
                 let watches = tables.into_iter().flat_map(|table| self.watching(table));
-                watches.for_each(|watch| changes.cache(watch.cache));
+                watches.for_each(|watch| changes.table(watch, Reach::All));
             }
             Message::Keepalive(_) | Message::Other => {}
         }
@@ -279,13 +291,11 @@ impl Log for Stream<'_> {
         let row = row.context("the server no longer has this node reading its slot")?;
         let end = u64::from(row.get::<_, PgLsn>(0));
         self.held = row.get::<_, Option<PgLsn>>(1).map(|from| end.saturating_sub(from.into()));
-        let snapshot: String = row.get(2);
-        if self.surveyed != snapshot {
+        if self.committed.update(row.get(2), end) {
             self.survey(changes).await?;
-            self.surveyed = snapshot;
         }
         self.wire.report(self.acknowledged, true).await?;
-        Ok(end)
+        Ok(self.committed.get())
     }
 
     fn blind_spot(&self) -> Option<&str> {

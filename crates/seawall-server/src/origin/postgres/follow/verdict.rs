@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use super::family::{Harm, Member};
 use super::publication::NAME;
-use crate::origin::follow::Watch;
 use crate::origin::postgres::Pool;
+use crate::origin::watch::Watch;
 
 /// Members are given by their place in the family. The other fields are those of the plan.
 #[derive(Default)]

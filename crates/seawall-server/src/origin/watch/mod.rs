@@ -1,0 +1,127 @@
+//! Which tables' changes reach which caches, and what a changed row then means to each.
+//!
+//! Changes come from the database's log, if it is followed, and from writes through this node.
+//!
+//! ```text
+//! plan      the watches that a cache's config asks for
+//! review    how they compare with what its query really reads
+//! changes   what some changed rows mean for each cache
+//! tags      the tags by which a value hears of the rows that it was made from
+//! writes    tells a table's other caches of a write through one of them
+//! ```
+
+mod changes;
+mod plan;
+mod review;
+mod tags;
+mod writes;
+
+use seawall::Cache;
+
+pub(super) use self::changes::{Cell, Changes, Reach, Target};
+pub(crate) use self::plan::Plan;
+pub(crate) use self::tags::Tagger;
+pub(super) use self::writes::{Image, RowImages};
+pub(crate) use self::writes::{Neighbourhood, Neighbours};
+use super::table::{Column, Table};
+use crate::key::KeySpec;
+use crate::row::Row;
+
+/// A table whose changes reach a cache.
+#[derive(Clone)]
+pub(in crate::origin) struct Watch {
+    /// The cache's place in its [`Watched`].
+    pub(in crate::origin) cache: usize,
+    pub(in crate::origin) table: Table,
+    effect: Effect,
+    /// The columns that make the key or the tag, and their types.
+    pub(in crate::origin) key: Vec<Column>,
+    pub(in crate::origin) spec: KeySpec,
+    /// If there are any, an update matters only if it changes one of them or of `key`.
+    relevant: Vec<Column>,
+    /// Its cache is a computed one, which may also hold values that no table bears on.
+    is_computed: bool,
+}
+
+/// What a changed row does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Effect {
+    /// It invalidates the key that it holds.
+    Key,
+    /// It invalidates the tag `table.column=value`.
+    RowTag,
+    /// It invalidates the tag `table.*`.
+    TableTag,
+    Clear,
+}
+
+/// A cache that watches tables, and what its values are read through.
+#[derive(Clone)]
+pub(in crate::origin) struct Reader {
+    pub(in crate::origin) name: String,
+    /// The table or view that the config names.
+    pub(in crate::origin) relation: Option<Table>,
+    /// Its own SQL: a query, or a table's `where`.
+    pub(in crate::origin) sql: Option<String>,
+    /// A new column of `relation` is not among its own.
+    has_fixed_columns: bool,
+    is_computed: bool,
+}
+
+/// Some caches, and the tables of one origin that they watch.
+#[derive(Default, Clone)]
+pub(crate) struct Watched {
+    pub(in crate::origin) caches: Vec<Reader>,
+    pub(in crate::origin) watches: Vec<Watch>,
+}
+
+impl Watch {
+    /// Whether an update that kept these columns as they were is of no concern.
+    pub(in crate::origin) fn ignores(&self, is_kept: impl Fn(&Column) -> bool) -> bool {
+        !self.relevant.is_empty() && self.relevant.iter().chain(&self.key).all(is_kept)
+    }
+
+    fn names_tags(&self) -> bool {
+        matches!(self.effect, Effect::RowTag | Effect::TableTag)
+    }
+}
+
+impl Watched {
+    pub(in crate::origin) fn add(&mut self, reader: &Reader, watches: &[Watch]) {
+        let cache = self.caches.len();
+        self.watches.extend(watches.iter().map(|watch| Watch { cache, ..watch.clone() }));
+        self.caches.push(reader.clone());
+    }
+
+    /// Whether the cache reads through a view or its own query, and so may depend on any definition.
+    pub(in crate::origin) fn is_derived(&self, cache: usize) -> bool {
+        let own = self.caches[cache].relation.as_ref().map(|relation| &relation.quoted);
+        !self.watches.iter().any(|watch| watch.cache == cache && Some(&watch.table.quoted) == own)
+    }
+
+    /// What a change to one of its tables means for the cache. In a view or custom SQL, a new column
+    /// can change what a name or a `NATURAL JOIN` means.
+    pub(in crate::origin) fn reach(&self, cache: usize, of_table: Reach) -> Reach {
+        let Reader { has_fixed_columns, is_computed, .. } = self.caches[cache];
+        match of_table {
+            Reach::Outdated if is_computed => Reach::Keys,
+            Reach::Outdated if self.is_derived(cache) => Reach::Suspect,
+            Reach::Outdated if has_fixed_columns => Reach::Keys,
+            reach => reach,
+        }
+    }
+
+    /// Its caches, in order. `find` gives each by its name.
+    pub(in crate::origin) fn targets(
+        &self,
+        find: impl Fn(&str) -> Cache<String, Row>,
+    ) -> Vec<Target> {
+        let target = |(index, reader): (usize, &Reader)| {
+            let mut watches = self.watches.iter().filter(|watch| watch.cache == index);
+            let tables = watches.clone().map(|watch| tags::every_row(&watch.table.name));
+            let only_tags = reader.is_computed && watches.all(Watch::names_tags);
+            Target { cache: find(&reader.name), all_tags: only_tags.then(|| tables.collect()) }
+        };
+        self.caches.iter().enumerate().map(target).collect()
+    }
+}

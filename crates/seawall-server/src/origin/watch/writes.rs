@@ -1,0 +1,221 @@
+//! Tells a table's other caches of a write through one of them, whether or not the origin is followed.
+//!
+//! The write reads the columns that those caches go by before and after its change, in its own
+//! transaction. They are told after the commit, and before the write is acknowledged.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Mutex, RwLock};
+use seawall::{Cache, Error, OriginError, WriteOutcome, Written};
+
+use super::{Cell, Changes, Effect, Target, Watch, Watched};
+use crate::origin::put::as_shown;
+use crate::origin::table::{Column, Keyed, Quote, Table};
+use crate::row::Row;
+
+/// The caches that watch one origin's tables. Clones share it.
+#[derive(Clone, Default)]
+pub(crate) struct Neighbourhood(Arc<RwLock<Arc<Residents>>>);
+
+#[derive(Default)]
+struct Residents {
+    watched: Watched,
+    targets: Vec<Target>,
+    /// The longest that a commit can land after its caller has given up on it.
+    patience: Duration,
+}
+
+/// One cache's way to the others.
+pub(crate) struct Neighbours {
+    all: Neighbourhood,
+    writer: String,
+}
+
+/// What one write has to tell. If the outcome is not known when it is dropped, the commit may still
+/// land, so it is told then and again later.
+pub(in crate::origin) struct News(Arc<Pending>);
+
+struct Pending {
+    residents: Arc<Residents>,
+    /// By their places among the residents'.
+    watches: Vec<usize>,
+    columns: Vec<Column>,
+    /// The row as it was and is, once the write is about to commit.
+    images: Mutex<Vec<Image>>,
+}
+
+/// The writer's end of the [`News`].
+pub(in crate::origin) struct RowImages(Arc<Pending>);
+
+/// A key's row at one moment of a write.
+#[derive(Clone, Default)]
+pub(in crate::origin) struct Image {
+    /// The cache's `where` leaves it out.
+    is_hidden: bool,
+    /// For each of the columns that the neighbours go by.
+    cells: Vec<Cell>,
+}
+
+impl Neighbourhood {
+    pub(crate) fn of(&self, cache: &str) -> Neighbours {
+        Neighbours { all: self.clone(), writer: cache.into() }
+    }
+
+    /// Call it once the caches are built. `timeout` is the origin's.
+    pub(crate) fn settle(
+        &self,
+        watched: Watched,
+        timeout: Duration,
+        find: impl Fn(&str) -> Cache<String, Row>,
+    ) {
+        let (targets, patience) = (watched.targets(find), 2 * timeout);
+        *self.0.write() = Arc::new(Residents { watched, targets, patience });
+    }
+
+    /// Lets go of the caches, which hold this in turn.
+    pub(crate) fn disband(&self) {
+        *self.0.write() = Arc::default();
+    }
+}
+
+impl Neighbours {
+    pub(in crate::origin) fn news_of(&self, table: &Table) -> News {
+        let residents = self.all.0.read().clone();
+        let Watched { caches, watches: all } = &residents.watched;
+        let is_news = |watch: &Watch| {
+            // The cache that writes sees to its own key.
+            let is_own = caches[watch.cache].name == self.writer && watch.effect == Effect::Key;
+            watch.table.quoted == table.quoted && !(is_own && watch.is_first_of_its_cache(all))
+        };
+        let watches = Vec::from_iter((0..all.len()).filter(|at| is_news(&all[*at])));
+        let columns = watches.iter().flat_map(|at| all[*at].key.iter().cloned()).collect();
+        News(Arc::new(Pending { watches, columns, images: Mutex::default(), residents }))
+    }
+}
+
+impl Watch {
+    fn is_first_of_its_cache(&self, all: &[Self]) -> bool {
+        let is_alike = |it: &&Self| it.cache == self.cache && it.table.quoted == self.table.quoted;
+        all.iter().find(is_alike).is_some_and(|first| std::ptr::eq(first, self))
+    }
+}
+
+impl News {
+    pub(in crate::origin) fn rows(&self) -> RowImages {
+        RowImages(self.0.clone())
+    }
+
+    /// Runs the write, and then tells the neighbours what it has noted in its [`rows`](Self::rows).
+    pub(in crate::origin) async fn tell(
+        &self,
+        write: impl Future<Output = Result<Written<Row>, OriginError>>,
+    ) -> Result<Written<Row>, OriginError> {
+        let written = write.await;
+        let outcome =
+            written.as_ref().err().map_or(WriteOutcome::Committed, OriginError::write_outcome);
+        let told = match outcome {
+            WriteOutcome::NotCommitted => Ok(()),
+            WriteOutcome::Committed => self.0.tell().await,
+            WriteOutcome::Unknown => return written,
+        };
+        self.0.images.lock().clear();
+        let untold = |why| {
+            let why =
+                format!("the row is written, but the table's other caches may not know yet: {why}");
+            OriginError::declined(why).with_outcome(WriteOutcome::Committed)
+        };
+        written.and_then(|written| told.map(|()| written).map_err(untold))
+    }
+}
+
+impl Drop for News {
+    fn drop(&mut self) {
+        // SQLite's write runs on a thread of its own, and may have yet to note anything.
+        if !self.0.images.lock().is_empty() || Arc::strong_count(&self.0) > 1 {
+            let pending = self.0.clone();
+            tokio::spawn(async move {
+                let _ = pending.tell().await;
+                tokio::time::sleep(pending.residents.patience).await;
+                let _ = pending.tell().await;
+            });
+        }
+    }
+}
+
+impl Pending {
+    async fn tell(&self) -> Result<(), Error> {
+        let (Residents { watched, targets, .. }, images) =
+            (&*self.residents, self.images.lock().clone());
+        if images.is_empty() {
+            return Ok(());
+        }
+        let mut changes = Changes::new(targets.len());
+        for Image { cells, .. } in &images {
+            let mut cells = &cells[..];
+            for watch in self.watches.iter().map(|at| &watched.watches[*at]) {
+                changes.image(watch, cells.split_off(..watch.key.len()).unwrap_or_default());
+            }
+        }
+        Box::pin(changes.apply(targets)).await
+    }
+}
+
+impl RowImages {
+    pub(in crate::origin) fn are_wanted(&self) -> bool {
+        !self.0.watches.is_empty()
+    }
+
+    pub(in crate::origin) fn columns(&self) -> &[Column] {
+        &self.0.columns
+    }
+
+    /// Selects what [`Image::new`] takes, for the row that `this_row` matches in the table `t`.
+    /// `spell` makes a column read as a part of a key does.
+    pub(in crate::origin) fn query(
+        &self,
+        keyed: &Keyed,
+        this_row: &str,
+        quote: Quote,
+        spell: fn(String) -> String,
+    ) -> String {
+        let is_shown = match keyed.shape.hides_rows() {
+            true => {
+                format!("EXISTS (SELECT 1 FROM {} t WHERE {this_row})", keyed.shown_rows(quote))
+            }
+            false => "TRUE".into(),
+        };
+        let cells = self.columns().iter().map(|it| spell(format!("t.{}", quote(&it.name))));
+        let selected = Vec::from_iter([is_shown].into_iter().chain(cells)).join(", ");
+        format!("SELECT {selected} FROM {} t WHERE {this_row}", keyed.table.quoted)
+    }
+
+    /// Call it just before the commit, with the row as it was and is. Gives what the write means to its
+    /// own cache. After an error, roll back.
+    pub(in crate::origin) fn conclude(
+        &self,
+        written: Written<Row>,
+        images: [Option<Image>; 2],
+    ) -> Result<Written<Row>, OriginError> {
+        let written = as_shown(written, images.each_ref().map(Image::is_shown))?;
+        self.0.images.lock().extend(images.into_iter().flatten().filter(|_| self.are_wanted()));
+        Ok(written)
+    }
+}
+
+impl Image {
+    /// A cell of `None` is NULL.
+    pub(in crate::origin) fn new(
+        is_shown: bool,
+        cells: impl Iterator<Item = Option<String>>,
+    ) -> Self {
+        Self {
+            is_hidden: !is_shown,
+            cells: cells.map(|it| it.map_or(Cell::Nameless, Cell::Text)).collect(),
+        }
+    }
+
+    pub(in crate::origin) fn is_shown(row: &Option<Self>) -> bool {
+        row.as_ref().is_some_and(|row| !row.is_hidden)
+    }
+}
