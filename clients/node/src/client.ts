@@ -3,7 +3,7 @@ import { parseAddress } from "./address.js";
 import { Cache, type WaitOptions } from "./cache.js";
 import { type Codec, json } from "./codec.js";
 import { Coordinator } from "./coordinator.js";
-import type { Warn } from "./errors.js";
+import { hasCode, type Warn } from "./errors.js";
 import { Fleet } from "./fleet.js";
 import { Node } from "./node.js";
 import { type Binding, RowCache } from "./row-cache.js";
@@ -29,11 +29,16 @@ export interface CacheOptions<T> {
   codec?: Codec<T> | undefined;
 }
 
+/** The bounds on how long a node holds one sync, and with it the commands behind it. */
+const FIRST_HOLD = 100;
+const LONGEST_HOLD = 60_000;
+
 /** A client for one node or one fleet. Make one for the process: it connects when first used. */
 export class Seawall {
   readonly #fleet: Fleet;
   readonly #coordinator: Coordinator;
   readonly #defaults: WaitOptions;
+  readonly #timeout: number;
   readonly #rowTimeout: number;
   #closed: Promise<void> | undefined;
 
@@ -49,6 +54,7 @@ export class Seawall {
     this.#fleet = new Fleet(nodes, options.maxCommand ?? 16 * 1024 * 1024);
     this.#coordinator = new Coordinator(this.#fleet, labels.sort().join(), warn);
     this.#defaults = { wait: options.wait, whenUnreachable: options.whenUnreachable };
+    this.#timeout = timeout;
     this.#rowTimeout = milliseconds("rowTimeout", options.rowTimeout ?? 10_000, 1);
   }
 
@@ -60,6 +66,24 @@ export class Seawall {
   /** A cache that Seawall loads itself, from a table, a query or an HTTP service. */
   rows<T = unknown>(name: string, options: CacheOptions<T> = {}): RowCache<T> {
     return new RowCache(this.#bind(name, options, this.#rowTimeout));
+  }
+
+  /**
+   * Resolves once the caches show all that the followed databases had committed. Call it after a
+   * commit, to read your own writes. It rejects with `ORIGIN_TIMEOUT` after `wait` milliseconds,
+   * which is 10,000 by default.
+   */
+  async sync(options: { wait?: number | undefined } = {}): Promise<void> {
+    const deadline = performance.now() + milliseconds("wait", options.wait ?? 10_000, 1);
+    for (let hold = FIRST_HOLD; ; hold *= 2) {
+      const most = Math.min(hold, LONGEST_HOLD, this.#timeout / 2, deadline - performance.now());
+      try {
+        await this.#fleet.send(["SEAWALL.SYNC", "WAIT", Math.max(1, Math.ceil(most))]);
+        return;
+      } catch (error) {
+        if (!hasCode(error, "ORIGIN_TIMEOUT") || performance.now() >= deadline) throw error;
+      }
+    }
   }
 
   /**

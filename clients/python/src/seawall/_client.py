@@ -9,7 +9,7 @@ from . import _engine
 from ._asyncio import Native
 from ._blocking import run
 from ._codecs import JSON, Codec
-from ._engine import Engine, Expected, Recipe, Tags, Ttl
+from ._engine import SYNC_WAIT, Engine, Expected, Recipe, Tags, Ttl
 from ._naming import key_maker
 from ._transport import Runtime
 from ._wire import Key, cache_prefix, wire_key
@@ -223,6 +223,13 @@ class Client(_BaseClient):
     def cache(self, name: str, *, codec: Codec = JSON) -> Cache:
         return Cache(self._engine, self._engine.threaded, name, codec)
 
+    def sync(self, wait: float = SYNC_WAIT) -> None:
+        """Returns once the caches show all that the followed databases had committed.
+
+        Call it after a commit, to read your own writes. Raises `WaitTimeout` after `wait` seconds.
+        """
+        run(_engine.sync(self._engine.blocking, self._engine.timeouts, wait))
+
     def close(self) -> None:
         """Closes the idle connections."""
         run(self._engine.blocking.pool.close())
@@ -243,6 +250,10 @@ class AsyncClient(_BaseClient):
 
     def cache(self, name: str, *, codec: Codec = JSON) -> AsyncCache:
         return AsyncCache(self._engine, self._native, name, codec)
+
+    async def sync(self, wait: float = SYNC_WAIT) -> None:
+        """As `Client.sync`."""
+        await _engine.sync(self._native, self._engine.timeouts, wait)
 
     async def aclose(self) -> None:
         """Closes the idle connections."""

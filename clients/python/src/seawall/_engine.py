@@ -33,6 +33,8 @@ Expected: TypeAlias = tuple[type[Exception], ...]
 
 SHORT_PAUSE = 0.1
 LONG_PAUSE = 0.25
+LONGEST_HOLD = 60.0
+SYNC_WAIT = 10.0
 PASSING = frozenset({"OVERLOADED", "THROTTLED", "ORIGIN_ERROR", "STORE_UNAVAILABLE"})
 
 
@@ -249,3 +251,19 @@ async def invalidate(runtime: Runtime, cache: str, tags: Sequence[str]) -> None:
 
 async def clear(runtime: Runtime, cache: str, *, soft: bool = False) -> None:
     await runtime.ask("SEAWALL.CLEAR", cache, *(["SOFT"] if soft else []))
+
+
+async def sync(runtime: Runtime, timeouts: Timeouts, wait: float) -> None:
+    """A node that held the reply for long would be taken for silent, so a long wait asks again."""
+    deadline = time.monotonic() + wait
+    while True:
+        hold = min(deadline - time.monotonic(), timeouts.reply / 2, LONGEST_HOLD)
+        try:
+            await runtime.ask("SEAWALL.SYNC", "WAIT", milliseconds(hold))
+        except ServerError as error:
+            if error.code != "ORIGIN_TIMEOUT":
+                raise
+            if time.monotonic() >= deadline:
+                raise WaitTimeout(f"waited {wait:g} s for a sync: {error}") from error
+        else:
+            return

@@ -15,10 +15,11 @@ from django.utils.module_loading import import_string
 from .. import _engine
 from .._blocking import run
 from .._codecs import Codec
-from .._engine import Engine, Expected, Recipe, Tags
+from .._engine import SYNC_WAIT, Engine, Expected, Recipe
 from .._errors import Absent, ServerError, Unreachable
 from .._transport import Runtime
 from .._wire import LONGEST_TTL, Command, batches, cache_prefix, milliseconds, wire_key
+from ._rows import ModelTags, Tag, spell, spelled
 
 #: What Django answers with a 4xx. These say nothing against the next caller's computation.
 CONTROL_FLOW: Expected = (
@@ -198,9 +199,13 @@ class SeawallCache(BaseCache):
     def clear(self) -> None:
         run(_engine.clear(self._blocking, self._name))
 
-    def invalidate(self, *tags: str) -> None:
+    def invalidate(self, *tags: Tag) -> None:
         """Drops what `get_or_set` and `cache_page` stored with any of these tags."""
-        run(_engine.invalidate(self._blocking, self._name, tags))
+        run(_engine.invalidate(self._blocking, self._name, spell(tags)))
+
+    def sync(self, wait: float = SYNC_WAIT) -> None:
+        """Returns once the caches show all that the followed databases had committed."""
+        run(_engine.sync(self._blocking, self.engine.timeouts, wait))
 
     def get_or_set(
         self,
@@ -209,7 +214,7 @@ class SeawallCache(BaseCache):
         timeout: Any = DEFAULT_TIMEOUT,
         version: int | None = None,
         *,
-        tags: Tags = (),
+        tags: ModelTags = (),
     ) -> Any:
         """As Django's, but one caller in the fleet calls `default`. An absence gives None."""
         name = self.wire_key(key, version)
@@ -222,14 +227,14 @@ class SeawallCache(BaseCache):
         timeout: Any = DEFAULT_TIMEOUT,
         version: int | None = None,
         *,
-        tags: Tags = (),
+        tags: ModelTags = (),
     ) -> Any:
         """As `get_or_set`. What `default` returns is awaited if it can be."""
         name = self.wire_key(key, version)
         return await self._get_or_set(self.engine.threaded, name, default, timeout, tags)
 
     async def _get_or_set(
-        self, runtime: Runtime, key: bytes, default: Any, timeout: Any, tags: Tags
+        self, runtime: Runtime, key: bytes, default: Any, timeout: Any, tags: ModelTags
     ) -> Any:
         ttl_ms = self._ttl_ms(timeout)
         try:
@@ -241,7 +246,7 @@ class SeawallCache(BaseCache):
                 compute,
                 self._codec,
                 ttl,
-                tags,
+                spelled(tags),
                 self.expected,
                 prefer_written=True,
                 none_is_absent=self._none_is_absent,
@@ -289,5 +294,5 @@ class SeawallCache(BaseCache):
     async def aincr(self, key: Any, delta: int = 1, version: int | None = None) -> int:
         return await sync_to_async(self.incr)(key, delta, version)
 
-    async def ainvalidate(self, *tags: str) -> None:
+    async def ainvalidate(self, *tags: Tag) -> None:
         await sync_to_async(self.invalidate)(*tags)

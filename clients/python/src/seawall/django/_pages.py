@@ -8,7 +8,7 @@ own values of them. No page is served without that check.
 import functools
 import logging
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -25,11 +25,12 @@ from .._transport import Runtime
 from .._wire import milliseconds
 from ._backend import SeawallCache
 from ._policy import Page, audience, digest, is_personal, judge, page_key
+from ._rows import TagList, is_model, spell
 
 log = logging.getLogger("seawall")
 
 View = TypeVar("View", bound=Callable[..., Any])
-PageTags: TypeAlias = Iterable[str] | Callable[[HttpRequest, HttpResponse], Iterable[str]]
+PageTags: TypeAlias = TagList | Callable[[HttpRequest, HttpResponse], TagList]
 
 #: For how long readers do not queue for a page that could not be kept.
 UNCACHEABLE_MS = 5000
@@ -51,8 +52,8 @@ def cache_page(
     `tags` may be a function of the request and the response. On any other backend than
     `SeawallCache` this is Django's own decorator, and the tags are ignored.
     """
-    if isinstance(tags, Iterable):
-        tags = tag_list(tags)
+    if is_model(tags) or not callable(tags):
+        tags = tag_list(spell(cast(TagList, tags)))
 
     def decorate(view: View) -> View:
         unprotected = django_cache_page(timeout, cache=cache, key_prefix=key_prefix)(view)
@@ -172,8 +173,8 @@ class _Visit:
                 verdict = judge(self._request, response, self._timeout)
                 if verdict is not None and self._lease is not None and self._lease.open:
                     page, ttl = verdict
-                    tags = self._tags
-                    tags = tag_list(tags(self._request, response) if callable(tags) else tags)
+                    own: Any = self._tags
+                    tags = tag_list(spell(own(self._request, response) if callable(own) else own))
                     await self._lease.fill(runtime, page.dump(), milliseconds(ttl), tags)
         finally:
             await self._pass(runtime)
