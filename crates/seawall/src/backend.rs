@@ -50,12 +50,11 @@ impl Backend {
         }
     }
 
-    /// `key_kind` and `identity` tell this cache from an unrelated one of the same name.
     #[cfg(feature = "redis")]
     pub(crate) fn redis(
         store: &crate::Store,
         cache: &str,
-        (key_kind, identity): (&str, &str),
+        revision: crate::store::redis::revision::Revision,
         settings: &crate::settings::Settings,
     ) -> Self {
         use crate::filter::store::redis::RedisFilterStore;
@@ -69,7 +68,7 @@ impl Backend {
         use crate::{AfterFailover, Consistency};
 
         let (names, losses) =
-            (Arc::new(Names::new(&store.prefix, cache)), Arc::<Losses>::default());
+            (Arc::new(Names::new(&store.prefix, cache, revision)), Arc::<Losses>::default());
         let (router, names) = (|| store.router.clone(), || names.clone());
         let repairs = store.after_failover == AfterFailover::Repair;
         let options = RepairOptions {
@@ -80,7 +79,7 @@ impl Backend {
             restores_feed: repairs && settings.consistency != Consistency::Strict,
             repairs_shards: repairs,
         };
-        let feed = Arc::new(RedisFeed::new(router(), names(), key_kind, identity));
+        let feed = Arc::new(RedisFeed::new(router(), names()));
         let records = Arc::new(RedisShards { router: router(), names: names() });
         let repair = Repair::new(feed, records, options, losses.clone());
         let shards = || repair.shards.clone();

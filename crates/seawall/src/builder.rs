@@ -10,6 +10,11 @@ use crate::origin::AnyOrigin;
 use crate::parts::{Callbacks, Parts, Setup};
 use crate::settings::{Settings, check_name};
 use crate::store::Embedded;
+#[cfg(feature = "redis")]
+use crate::{
+    repair::store::redis::RedisFeed,
+    store::redis::{Names, revision::Revision},
+};
 use crate::{
     Budget, Cache, Consistency, Error, FilterOptions, Follower, HotKeyOptions, Key, Limits,
     RequestMemory, Value,
@@ -29,7 +34,8 @@ pub struct CacheBuilder<K, V> {
     #[cfg(feature = "redis")]
     store: Option<crate::Store>,
     #[cfg(feature = "redis")]
-    identity: String,
+    lineage: Option<String>,
+    replaces: Option<Cache<K, V>>,
 }
 
 impl<K: Key, V: Value> CacheBuilder<K, V> {
@@ -46,7 +52,8 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
             #[cfg(feature = "redis")]
             store: None,
             #[cfg(feature = "redis")]
-            identity: String::new(),
+            lineage: None,
+            replaces: None,
         }
     }
 
@@ -267,12 +274,32 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         self
     }
 
-    /// Says what the rows are, such as the database's name and the query. A cache whose identity
-    /// or key type differs from that of the first of its name on the [`store`](Self::store) is
-    /// refused, so that the two never exchange rows. Only a hash of it is stored. Default: empty.
-    #[cfg(feature = "redis")]
+    /// Says what the rows are, such as the database's name and the query. Caches of different
+    /// identities never exchange rows. On a store, a cache whose identity or key type differs from that
+    /// of the first of its name is refused, unless the two are of one lineage. Only a hash of it is
+    /// stored. Default: empty.
     pub fn identity(mut self, identity: impl Into<String>) -> Self {
-        self.identity = identity.into();
+        self.settings.identity = identity.into();
+        self
+    }
+
+    /// Says what the keys name, such as the database. Caches of one name, key type and lineage run side
+    /// by side whatever their [identities](Self::identity), as during a rolling change of a query. Each
+    /// hears of the others' writes, and keeps to its own values. Default: none.
+    #[cfg(feature = "redis")]
+    pub fn lineage(mut self, lineage: impl Into<String>) -> Self {
+        self.lineage = Some(lineage.into());
+        self
+    }
+
+    /// Makes this the successor of a running cache, as when its settings have changed. Send new
+    /// requests here, and then [`retire`](Cache::retire) the old one. Its counts carry over.
+    ///
+    /// With a store, the two are like any two nodes. Without one, this cache hears of every change
+    /// that is still made through the old. If it also has the same [`identity`](Self::identity), it
+    /// takes over the values, the tokens and the filter, so it must choose the same tags.
+    pub fn replacing(mut self, old: &Cache<K, V>) -> Self {
+        self.replaces = Some(old.clone());
         self
     }
 
@@ -280,16 +307,35 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
     pub async fn build(self) -> Result<Cache<K, V>, Error> {
         #[cfg(feature = "redis")]
         if let Some(store) = &self.store {
-            let backend =
-                Backend::redis(store, &self.name, (&K::kind(), &self.identity), &self.settings);
+            let backend = Backend::redis(store, &self.name, self.revision(), &self.settings);
             return self.build_on(backend).await;
         }
         self.build_on(Backend::embedded(Arc::new(Embedded::alone()))).await
     }
 
+    /// Fails where [`build`](Self::build) would, and changes nothing anywhere. The cache that it gives
+    /// has no store, filter or follower, and replaces no other.
+    pub async fn dry_run(mut self) -> Result<Cache<K, V>, Error> {
+        check_name("a cache", &self.name)?;
+        self.settings = self.settings.checked()?;
+        #[cfg(feature = "redis")]
+        if let Some(store) = &self.store {
+            let names = Arc::new(Names::new(&store.prefix, &self.name, self.revision()));
+            RedisFeed::new(store.router.clone(), names).check_name_is_free().await?;
+        }
+        (self.saved, self.replaces, self.settings.filter.enabled) = (None, None, false);
+        (self.settings.follower, self.settings.depends_on) = (None, Vec::new());
+        self.build_on(Backend::embedded(Arc::new(Embedded::alone()))).await
+    }
+
+    #[cfg(feature = "redis")]
+    fn revision(&self) -> Revision {
+        Revision::new(&K::kind(), &self.settings.identity, self.lineage.as_deref())
+    }
+
     pub(crate) async fn build_on(self, backend: Backend) -> Result<Cache<K, V>, Error> {
         let Self {
-            name, origin, settings, callbacks, budget, limits, request_memory, saved, ..
+            name, origin, settings, callbacks, budget, limits, request_memory, saved, replaces, ..
         } = self;
         if saved.is_some() && backend.is_shared {
             return Err(Error::config(
@@ -303,6 +349,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         let (name, settings, origin) = (name.into(), settings.checked()?, origin.into());
         let setup =
             Setup { name, settings, callbacks, origin, budget, request_memory, admission, backend };
-        Ok(Cache::new(Parts::start(setup, saved).await?))
+        let old = replaces.as_ref().map(|old| &*old.parts);
+        Ok(Cache::new(Parts::start(setup, saved, old).await?))
     }
 }

@@ -113,6 +113,13 @@ impl<K: Key, V: Value> Cache<K, V> {
         self.anyone().lookup_many(keys).await
     }
 
+    /// Loads the keys that have no fresh entry, on spare permits only, so that no reader waits for
+    /// them. Gives each key's own outcome, and counts as no read. It fails as a whole if the origin
+    /// has had no permit to spare for 30 seconds.
+    pub async fn warm(&self, keys: &[K]) -> Result<Vec<Result<(), Error>>, Error> {
+        self.reader.warm(&named(keys)?).await
+    }
+
     /// Asks the gate about each key, and loads nothing. The answer is true unless the gate would
     /// reject the key, so it is always true while there is no filter or the gate is open.
     pub async fn may_exist(&self, keys: &[K]) -> Result<Vec<bool>, Error> {
@@ -244,6 +251,14 @@ impl<K: Key, V: Value> Cache<K, V> {
     /// needs the origin fails with [`ErrorKind::Closed`], through every clone.
     pub async fn shutdown(&self) {
         self.parts.shutdown().await;
+    }
+
+    /// Shuts down a cache that has been [replaced](CacheBuilder::replacing), and gets no new requests.
+    /// It first waits for its tokens to end, and for the store to have heard all its invalidations.
+    /// If the store stays away, so does this: give up by dropping the future, and shut down.
+    pub async fn retire(&self) {
+        self.parts.idle().await;
+        self.shutdown().await;
     }
 
     /// Writes the values in this node's memory, for [`CacheBuilder::restore_local`], and gives their

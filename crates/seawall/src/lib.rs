@@ -34,6 +34,8 @@
 
 mod audit;
 mod backend;
+#[cfg(feature = "redis")]
+mod board;
 mod budget;
 mod builder;
 mod cache;
@@ -62,6 +64,7 @@ mod read;
 mod redis;
 #[cfg_attr(not(feature = "redis"), allow(dead_code, reason = "only a fleet is repaired"))]
 mod repair;
+mod replace;
 mod request_memory;
 mod rounds;
 mod safeguard;
@@ -79,6 +82,8 @@ mod tasks;
 mod upkeep;
 mod write;
 
+#[cfg(feature = "redis")]
+pub use board::{Board, Note};
 pub use budget::{Budget, BudgetBuilder, BudgetStats};
 pub use builder::CacheBuilder;
 pub use cache::Cache;

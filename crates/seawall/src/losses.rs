@@ -72,6 +72,12 @@ impl Losses {
         }
     }
 
+    pub(crate) fn carry_over(&self, old: &Self) {
+        for (own, count) in self.0.iter().zip(&old.0) {
+            own.fetch_max(count.load(Relaxed), Relaxed);
+        }
+    }
+
     pub(crate) fn counts(&self) -> BTreeMap<&'static str, u64> {
         CAUSES.iter().map(|(loss, name, _)| (*name, self.0[*loss as usize].load(Relaxed))).collect()
     }

@@ -40,6 +40,7 @@ use crate::read::fetch::Fetcher;
 use crate::read::lease::Leases;
 use crate::read::load::Loader;
 use crate::read::pacer::Pacer;
+use crate::replace::{Estate, Successor};
 use crate::settings::Settings;
 use crate::soft_clears::Flaw;
 use crate::stats::Counters;
@@ -87,35 +88,56 @@ pub(crate) struct Parts<K, V> {
     losses: Arc<Losses>,
     tasks: Tasks,
     write_deadline: Duration,
+    estate: Estate<K, V>,
     _stop_on_drop: DropGuard,
 }
 
 impl<K: Key, V: Value> Parts<K, V> {
     /// Starts no task. That is left to the [`Upkeep`].
-    fn new(setup: Setup<K, V>) -> (Self, Upkeep<K, V>) {
+    fn new(setup: Setup<K, V>, kept: Option<&Estate<K, V>>) -> (Self, Upkeep<K, V>) {
         let Setup { name, settings, callbacks, origin, budget, request_memory, admission, backend } =
             setup;
+        let backend = kept.map_or(backend, |it| it.backend.clone());
         let (alone, uses_tags) = (!backend.is_shared, callbacks.tags.is_some());
         let lane = Lane::open(&budget, Owner::Cache, &name, settings.concurrency);
-        let (clock, tasks) = (Clock::new(), Tasks::new(name.clone(), lane.health().clone()));
+        let tasks = Tasks::new(name.clone(), lane.health().clone());
         let (lifetimes, meter) = (Lifetimes::new(&settings), admission.meter.clone());
 
         // The state that several parts share.
-        let detector = HotKeyDetector::new(&settings.hot_keys);
-        let feed = Arc::new(Feed::new(&name, backend.feed, alone, clock, &settings));
+        let clock = kept.map_or_else(Clock::new, |it| it.clock);
+        let detector = match kept {
+            Some(kept) => HotKeyDetector::publishing_to(kept.hot.clone(), &settings.hot_keys),
+            None => HotKeyDetector::new(&settings.hot_keys),
+        };
+        let feed = Arc::new(Feed::new(&name, backend.feed.clone(), alone, clock, &settings));
         let policy = ServePolicy::new(&settings, feed.knows_all());
-        let follower = settings.follower.as_ref().map(|it| it.register(&name, settings.max_lag));
         let listable = origin.keys().is_some();
-        let gate = Arc::new(Gate::new(name.clone(), &settings.filter, listable, follower));
-        let memory = Arc::new(Memory::new(&settings, detector.hot_set()));
+        let gate = kept.and_then(|it| it.gate_for(&settings.filter, listable));
+        let gate =
+            gate.unwrap_or_else(|| Arc::new(Gate::new(name.clone(), &settings.filter, listable)));
+        let follower = settings.follower.as_ref().map(|it| it.register(&name, settings.max_lag));
+        gate.set_grounds(settings.filter.trust, follower);
+        let memory = kept.map(|it| it.memory.clone());
+        let memory = memory.unwrap_or_else(|| Arc::new(Memory::new(&settings, detector.hot_set())));
+        memory.entries.resize(settings.local_memory);
+        let changes = kept.map_or_else(Arc::<ChangeCounter>::default, |it| it.changes.clone());
+        let estate = Estate {
+            settings: settings.clone(),
+            backend: backend.clone(),
+            clock,
+            memory: memory.clone(),
+            hot: detector.hot_set(),
+            changes: changes.clone(),
+            gate: gate.clone(),
+        };
         let outbox = Arc::new(Outbox::new(settings.replica_lag));
         let copies = Arc::new(CopyTracker::new(settings.max_lag));
-        let changes = Arc::new(ChangeCounter::default());
         let counters = Arc::new(Counters::default());
         let pacer = Arc::new(Pacer::default());
         let leases = Leases::new(backend.keys.clone(), settings.lease, &budget);
         let codec = Arc::new(Codec {
             lifetimes,
+            in_force_since: (!settings.computed).then(|| clock.now()),
             max_value: settings.max_value,
             choose_ttl: callbacks.ttl,
             choose_tags: callbacks.tags,
@@ -291,6 +313,7 @@ impl<K: Key, V: Value> Parts<K, V> {
             counters,
             losses: backend.losses,
             tasks,
+            estate,
         };
         (parts, upkeep)
     }
@@ -298,12 +321,66 @@ impl<K: Key, V: Value> Parts<K, V> {
     pub(crate) async fn start(
         setup: Setup<K, V>,
         saved: Option<Box<dyn Read + Send + Sync>>,
+        old: Option<&Self>,
     ) -> Result<Self, Error> {
-        let (parts, upkeep) = Self::new(setup);
+        let beside = old.filter(|old| old.feed.alone && !setup.backend.is_shared);
+        let kept = beside.map(|old| &old.estate).filter(|estate| estate.suits(&setup.settings));
+        let (parts, upkeep) = Self::new(setup, kept);
+        // This comes before the filter's scan, which could otherwise miss a row.
+        if let Some(old) = beside {
+            parts.succeed(old);
+        }
+        if let Some(old) = old {
+            parts.counters.carry_over([&old.counters, &old.reader.counters]);
+            parts.losses.carry_over(&old.losses);
+        }
         if let Some(saved) = saved {
             parts.restore(saved).await?;
         }
         upkeep.start(&parts.tasks).await.map(|()| parts)
+    }
+
+    /// Makes this cache the old one's heir.
+    fn succeed(&self, old: &Self) {
+        let shares_memory = Arc::ptr_eq(&self.memory, &old.memory);
+        let mut heir = old.feed.heir.lock();
+        *heir = Some(Arc::new(Successor {
+            invalidator: self.invalidator.clone(),
+            shares_memory,
+            shares_gate: Arc::ptr_eq(&self.gate, &old.gate),
+        }));
+        if shares_memory {
+            self.feed.health.enter(old.feed.health.last_epoch());
+        }
+        drop(heir);
+        if shares_memory && self.writer.codec.lifetimes.are_shorter(old.writer.codec.lifetimes) {
+            let (memory, codec) = (self.memory.clone(), self.writer.codec.clone());
+            let (tasks, loads_end) = (self.tasks.clone(), old.write_deadline);
+            let shorten = move || memory.shorten_lives(&codec);
+            match self.memory.entries.is_large() {
+                true => tasks.spawn_blocking(shorten.clone()),
+                false => shorten(),
+            }
+            // The old cache's last loads still draw its own TTL.
+            self.tasks.spawn_background(async move {
+                tokio::time::sleep(loads_end).await;
+                tasks.spawn_blocking(shorten);
+            });
+        }
+    }
+
+    /// Waits until nothing that was begun through this cache still needs it.
+    pub(crate) async fn idle(&self) {
+        while !(self.tasks.is_idle() && self.outbox.delayed.is_empty() && self.has_shared_all())
+            && self.tasks.check_open().is_ok()
+        {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    fn has_shared_all(&self) -> bool {
+        let unshared = self.outbox.size();
+        unshared.keys_and_tags == 0 && !unshared.clear
     }
 
     async fn restore(&self, saved: Box<dyn Read + Send + Sync>) -> Result<(), Error> {

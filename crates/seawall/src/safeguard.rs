@@ -86,6 +86,8 @@ pub(crate) enum Safeguard {
 
     /// A token's fill is refused if a tag or a clear has overtaken it.
     OvertakenFillIsDiscarded,
+    /// A cache that replaces another hears of the changes that are still made through that one.
+    HeirHearsChanges,
     /// An edit is stored only over the entry that it was worked out from.
     SwapIsCompared,
 

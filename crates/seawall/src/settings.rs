@@ -27,6 +27,7 @@ pub enum Consistency {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Settings {
+    pub(crate) identity: String,
     pub(crate) ttl: Duration,
     pub(crate) jitter: f64,
     pub(crate) absent_ttl: Duration,
@@ -57,6 +58,7 @@ pub(crate) struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            identity: String::new(),
             ttl: Duration::from_secs(600),
             jitter: 0.1,
             absent_ttl: Duration::from_secs(60),

@@ -127,6 +127,16 @@ impl Counters {
         raised
     }
 
+    /// Adds all that these have counted.
+    pub(crate) fn carry_over(&self, old: [&Self; 2]) {
+        let own = &self.0.get_or_default().0;
+        for row in old.iter().flat_map(|counters| counters.0.iter()) {
+            for (own, count) in own.iter().zip(&row.0) {
+                own.fetch_add(count.load(Relaxed), Relaxed);
+            }
+        }
+    }
+
     pub(crate) fn sum(&self, count: Count) -> u64 {
         self.0.iter().map(|row| row.0[count as usize].load(Relaxed)).sum()
     }

@@ -45,6 +45,8 @@ pub(crate) struct Tasks {
     stopped: CancellationToken,
     /// Loads and writes, which a shutdown lets finish.
     work: TaskTracker,
+    /// Writes of unknown outcome, until their deadlines.
+    unsettled: TaskTracker,
     /// Tasks that still have something to tell the store after they are stopped.
     shutdown_tasks: TaskTracker,
 }
@@ -59,6 +61,7 @@ impl Tasks {
             closing: CancellationToken::new(),
             stopped: CancellationToken::new(),
             work: TaskTracker::new(),
+            unsettled: TaskTracker::new(),
             shutdown_tasks: TaskTracker::new(),
         }
     }
@@ -88,6 +91,16 @@ impl Tasks {
     /// Makes a shutdown wait for work on the caller's own task, until the token is dropped.
     pub(crate) fn track_work(&self) -> TaskTrackerToken {
         self.work.token()
+    }
+
+    /// Counts a write whose outcome is unknown, until the token is dropped.
+    pub(crate) fn track_unsettled(&self) -> TaskTrackerToken {
+        self.unsettled.token()
+    }
+
+    /// Whether no load, computation or write is under way or may still commit.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.work.is_empty() && self.unsettled.is_empty()
     }
 
     /// Runs a task until it ends or the cache stops.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::life::Life;
 use super::{Entry, Kind, encode};
 use crate::clock::Moment;
 use crate::feed::{Epoch, FeedPosition};
@@ -38,6 +39,15 @@ impl Lifetimes {
         }
     }
 
+    /// The longest that a new entry is fresh.
+    pub(crate) fn longest(self, kind: Kind) -> Duration {
+        lengthen(if kind == Kind::Value { self.ttl } else { self.absent_ttl }, self.jitter, 1.0)
+    }
+
+    pub(crate) fn are_shorter(self, other: Self) -> bool {
+        [Kind::Value, Kind::Absence].into_iter().any(|kind| self.longest(kind) < other.longest(kind))
+    }
+
     /// A record with a new version and deadlines drawn at random, and no bytes yet.
     pub(crate) fn draw(self, kind: Kind, load_time: Duration) -> Record {
         let (ttl, kept_stale) = match kind {
@@ -65,6 +75,8 @@ pub(crate) struct Asking {
 
 pub(crate) struct Codec<K, V> {
     pub(crate) lifetimes: Lifetimes,
+    /// When the cache started. A computed one has none, since its callers choose their own lifetimes.
+    pub(crate) in_force_since: Option<Moment>,
     pub(crate) max_value: u64,
     pub(crate) choose_ttl: Option<ChooseTtl<K, V>>,
     pub(crate) choose_tags: Option<ChooseTags<K, V>>,
@@ -117,7 +129,25 @@ impl<K, V: Value> Codec<K, V> {
             let near = FeedPosition { epoch, ..memory.tags.snapshot().position };
             position = absence::position(record.load_micros, near);
         }
-        Some(self.described(key, entry, TagSnapshot::of_other_node(position)))
+        let life = self.shortened(key, &entry).unwrap_or(entry.life);
+        Some(self.described(key, Entry { life, ..entry }, TagSnapshot::of_other_node(position)))
+    }
+
+    /// The life of an entry that was loaded under a longer TTL than this cache's. A value that is
+    /// already too old goes stale as of the cache's start, so it can be served while it is replaced.
+    pub(crate) fn shortened(&self, key: &K, entry: &Entry<V>) -> Option<Life> {
+        let (since, life) = (self.in_force_since?, entry.life);
+        let limit = life.born + self.lifetimes.longest(entry.kind());
+        // A value that was set has no load time.
+        if life.fresh_until <= limit || entry.load_micros == 0 {
+            return None;
+        }
+        let (fresh_until, kept_stale) = match (&entry.value, &self.choose_ttl) {
+            (None, _) => (limit, Duration::ZERO),
+            (Some(value), Some(choose)) if choose(key, value).is_some() => return None,
+            (Some(_), _) => (limit.max(since).min(life.fresh_until), self.lifetimes.kept_stale),
+        };
+        Some(Life { fresh_until, keep_until: life.keep_until.min(fresh_until + kept_stale), ..life })
     }
 
     /// Notes in an entry that this node has made what it had heard before it asked the origin.

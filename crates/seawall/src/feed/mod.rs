@@ -30,12 +30,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
+use parking_lot::Mutex;
 
 pub(crate) use self::event::{Change, Event, Notice};
 use self::health::FeedHealth;
 pub(crate) use self::position::{Epoch, FeedCursor, FeedPosition};
 use crate::clock::{Clock, Moment};
 use crate::follow::barrier::Barrier;
+use crate::replace::Heir;
 use crate::safeguard::Safeguard;
 use crate::settings::Settings;
 use crate::store::FeedStore;
@@ -56,6 +58,8 @@ pub(crate) struct Feed {
     barriers: Vec<Barrier>,
     /// Whether a reader who catches up passes them.
     pub(crate) has_barriers: bool,
+    /// The cache that has replaced this one, on a node that is alone.
+    pub(crate) heir: Mutex<Option<Arc<dyn Heir>>>,
 }
 
 impl Feed {
@@ -77,6 +81,7 @@ impl Feed {
             store,
             has_barriers: !barriers.is_empty() && settings.consistency != Consistency::Local,
             barriers,
+            heir: Mutex::default(),
         }
     }
 
@@ -139,7 +144,18 @@ impl Feed {
     }
 
     pub(crate) async fn append(&self, changes: &[Change]) -> Result<(), Error> {
-        self.store.append(self.node, changes, None).await
+        self.store.append(self.node, changes, None).await?;
+        self.tell_heir(changes).await
+    }
+
+    pub(crate) async fn tell_heir(&self, changes: &[Change]) -> Result<(), Error> {
+        let Some(heir) = self.heir.lock().clone() else { return Ok(()) };
+        heir.hear(changes).await
+    }
+
+    pub(crate) async fn tell_heir_of_clear(&self, epoch: Epoch) -> Result<(), Error> {
+        let Some(heir) = self.heir.lock().clone() else { return Ok(()) };
+        heir.hear_clear(epoch).await
     }
 
     /// Appends a notice that no caller waits for, trying again after each `pause`.

@@ -71,6 +71,15 @@ impl Default for FilterOptions {
 }
 
 impl FilterOptions {
+    /// Whether the two differ in `trust` at most.
+    pub(crate) fn makes_same_filter(&self, other: &Self) -> bool {
+        let all = |it: &Self| {
+            let size = (it.fp_rate, it.capacity, it.kind, it.max_sub_filters, it.build_memory);
+            (it.enabled, size, it.mirror, it.verify_rate, it.rebuild_every)
+        };
+        all(self) == all(other)
+    }
+
     /// Whether to build a filter at all. Default: true.
     pub fn enabled(self, enabled: bool) -> Self {
         Self { enabled, ..self }

@@ -116,7 +116,7 @@ pub(super) async fn run(
                 sleep_until(due - BURST * PACE).await;
             }
             let Some(shared) = shared.upgrade() else { return };
-            let longest = shared.caches.lock().values().map(|it| patience(it.max_lag)).max();
+            let longest = shared.caches().iter().map(|it| patience(it.max_lag)).max();
             let round = barriers.rounds.start();
             let one = timeout(longest.unwrap_or_default(), one(&shared, &barriers, &ask));
             let passed = survive("a barrier", one).await.is_some_and(|it| it == Ok(true));
@@ -128,7 +128,7 @@ pub(super) async fn run(
 }
 
 async fn one(shared: &Shared, barriers: &Barriers, ask: &AskEnd) -> bool {
-    let is_followed = || shared.caches.lock().values().any(|deadline| deadline.holds());
+    let is_followed = || shared.caches().iter().any(|deadline| deadline.holds());
     if !is_followed() {
         return false;
     }

@@ -3,6 +3,7 @@
 //! The deadline passes by itself, so a follower that hangs, or a node that cannot hear it, opens
 //! the gate with no message. It costs a key that the filter lacks one look at the clock.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use tokio::time::{Duration, Instant};
@@ -12,14 +13,17 @@ use crate::safeguard::Safeguard;
 #[derive(Debug)]
 pub(crate) struct FollowerDeadline {
     pub(crate) max_lag: Duration,
+    pub(super) cache: String,
+    /// What the node that follows must be applying to it.
+    pub(super) parts: Arc<[String]>,
     made: Instant,
     /// In microseconds from `made`.
     until: AtomicU64,
 }
 
 impl FollowerDeadline {
-    pub(crate) fn new(max_lag: Duration) -> Self {
-        Self { max_lag, made: Instant::now(), until: AtomicU64::new(0) }
+    pub(super) fn new(cache: &str, parts: Arc<[String]>, max_lag: Duration) -> Self {
+        Self { max_lag, cache: cache.into(), parts, made: Instant::now(), until: AtomicU64::new(0) }
     }
 
     /// Every change that committed before `current_at` has been applied. `None` takes that back.

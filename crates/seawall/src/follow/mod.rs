@@ -10,10 +10,10 @@
 //! **Cost:** each node asks the store at least five times a second. A hit pays nothing.
 
 pub(crate) mod barrier;
+mod coverage;
 pub(crate) mod deadline;
 pub(crate) mod store;
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -25,6 +25,7 @@ use tokio::time::{Duration, Instant, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::barrier::{AskEnd, Barrier, Barriers, IsReached};
+use self::coverage::Coverage;
 use self::deadline::FollowerDeadline;
 use self::store::embedded::EmbeddedRole;
 use self::store::{RoleState, RoleStep, RoleStore};
@@ -60,13 +61,13 @@ const SLOWEST: Duration = Duration::from_millis(200);
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct Follower(Arc<Shared>);
+pub struct Follower(Arc<Shared>, Arc<[String]>);
 
 struct Shared {
     store: Box<dyn RoleStore>,
     /// That of this node's [`Lead`], or 0.
     token: AtomicU64,
-    caches: Mutex<BTreeMap<String, Arc<FollowerDeadline>>>,
+    caches: Mutex<Vec<Weak<FollowerDeadline>>>,
     seen: Mutex<Seen>,
     /// The token and the error of a resignation that the store has yet to hear.
     unsent: Mutex<Option<(u64, String)>>,
@@ -89,6 +90,8 @@ pub struct Lead {
     shared: Arc<Shared>,
     token: u64,
     found: RoleState,
+    /// What its progress is recorded for, if that is not every cache of this node.
+    covered: Option<String>,
 }
 
 /// How following stands, as this node last heard.
@@ -134,7 +137,15 @@ impl Follower {
             barriers: OnceLock::new(),
         });
         tokio::spawn(watch(Arc::downgrade(&shared)));
-        Self(shared)
+        Self(shared, Arc::default())
+    }
+
+    /// The same follower, for a cache that is current only if the node that follows applies each of these
+    /// parts to it, such as one for each table. Use it where nodes may disagree on what a cache reads.
+    /// A part is any text on one line.
+    #[must_use]
+    pub fn needing(&self, parts: &[String]) -> Self {
+        Self(self.0.clone(), parts.into())
     }
 
     /// Lets readers wait for the follower, so that a committed row is never reported absent. Call it
@@ -181,7 +192,7 @@ impl Follower {
             match self.0.step(token, RoleStep::Take).await {
                 Ok(found) if found.ours => {
                     self.0.token.store(token, SeqCst);
-                    return Lead { shared: self.0.clone(), token, found };
+                    return Lead { shared: self.0.clone(), token, found, covered: None };
                 }
                 _ => sleep(SLOWEST).await,
             }
@@ -194,11 +205,11 @@ impl Follower {
     }
 
     pub(crate) fn register(&self, cache: &str, max_lag: Duration) -> Arc<FollowerDeadline> {
-        let mut caches = self.0.caches.lock();
-        caches
-            .entry(cache.into())
-            .or_insert_with(|| Arc::new(FollowerDeadline::new(max_lag)))
-            .clone()
+        let deadline = Arc::new(FollowerDeadline::new(cache, self.1.clone(), max_lag));
+        let seen = self.0.seen.lock();
+        seen.pass_on(std::slice::from_ref(&deadline));
+        self.0.caches.lock().push(Arc::downgrade(&deadline));
+        deadline
     }
 
     /// Registers the cache, and gives its way to the barriers if there are any.
@@ -217,7 +228,18 @@ impl Lead {
     /// Where the last node to follow left off. If there is none for `cache`, any change to it may
     /// have been missed: start reading the log, and then [`clear`](crate::Cache::clear) the cache.
     pub fn position(&self, cache: &str) -> Option<&str> {
-        self.found.covers(cache).then_some(&self.found.position)
+        self.position_of(cache, &[])
+    }
+
+    /// As [`position`](Self::position), for some [parts](Follower::needing) of the cache.
+    pub fn position_of(&self, cache: &str, parts: &[String]) -> Option<&str> {
+        Coverage::read(&self.found.caches).has(cache, parts).then_some(&self.found.position)
+    }
+
+    /// Says which caches, and which [parts](Follower::needing) of each, the changes are applied to.
+    /// Default: every cache on this node that was given the follower, with all that it needs.
+    pub fn cover<'a>(&mut self, caches: impl IntoIterator<Item = (&'a str, &'a [String])>) {
+        self.covered = Some(Coverage::write(caches));
     }
 
     /// Records that every change up to `position` has been applied to each of this node's caches.
@@ -232,7 +254,9 @@ impl Lead {
         lag: Option<Duration>,
         held_bytes: Option<u64>,
     ) -> Result<(), Error> {
-        let caches = self.shared.caches.lock().keys().cloned().collect::<Vec<_>>().join("\n");
+        let caches = self.covered.clone().unwrap_or_else(|| {
+            Coverage::write(self.shared.caches().iter().map(|it| (&*it.cache, &*it.parts)))
+        });
         let current_at = lag.map(|lag| self.shared.store_time() - lag);
         let step = RoleStep::Advance { position, caches: &caches, current_at, held: held_bytes };
         match self.shared.step(self.token, step).await?.ours {
@@ -260,22 +284,35 @@ impl Drop for Lead {
     }
 }
 
-impl RoleState {
-    fn covers(&self, cache: &str) -> bool {
-        self.caches.lines().any(|name| name == cache)
+impl Seen {
+    fn pass_on(&self, caches: &[Arc<FollowerDeadline>]) {
+        let (Self { asked, role, .. }, coverage) = (self, Coverage::read(&self.role.caches));
+        let lag = role.lag.filter(|_| role.error.is_empty());
+        let current_at = lag.and_then(|lag| asked.checked_sub(lag));
+        for deadline in caches {
+            deadline.set(current_at.filter(|_| coverage.has(&deadline.cache, &deadline.parts)));
+        }
     }
 }
 
 impl Shared {
+    /// Those that have not been dropped.
+    fn caches(&self) -> Vec<Arc<FollowerDeadline>> {
+        let mut caches = self.caches.lock();
+        caches.retain(|cache| cache.strong_count() > 0);
+        caches.iter().filter_map(Weak::upgrade).collect()
+    }
+
     fn status(&self) -> FollowerStatus {
-        let (seen, caches) = (self.seen.lock(), self.caches.lock());
-        let Seen { asked, role, failure, .. } = &*seen;
-        let left_out = caches.keys().find(|name| !role.position.is_empty() && !role.covers(name));
-        let left_out = left_out.map(|name| format!("the node that follows has no cache {name:?}"));
+        let (seen, caches) = (self.seen.lock(), self.caches());
+        let (Seen { asked, role, failure, .. }, coverage) = (&*seen, Coverage::read(&seen.role.caches));
+        let left_out =
+            caches.iter().find(|it| !role.position.is_empty() && !coverage.has(&it.cache, &it.parts));
+        let left_out = left_out.map(|it| format!("the node that follows has no cache {:?}", it.cache));
         let given = Some(role.error.clone()).filter(|error| !error.is_empty());
         let unasked = self.barriers.get().and_then(|(barriers, _)| barriers.fault.lock().clone());
         FollowerStatus {
-            current: caches.values().all(|deadline| deadline.holds()) && unasked.is_none(),
+            current: caches.iter().all(|deadline| deadline.holds()) && unasked.is_none(),
             leading: role.ours && failure.is_none(),
             lag_seconds: role.lag.map(|lag| (lag + asked.elapsed()).as_secs_f64()),
             held_bytes: role.held,
@@ -306,12 +343,8 @@ impl Shared {
             _ if asked < seen.asked => {}
             Err(error) => seen.failure = Some(error.to_string()),
             Ok(role) => {
-                let lag = role.lag.filter(|_| role.error.is_empty());
-                let current_at = lag.and_then(|lag| asked.checked_sub(lag));
-                for (name, deadline) in &*self.caches.lock() {
-                    deadline.set(current_at.filter(|_| role.covers(name)));
-                }
                 *seen = Seen { asked, answered: Instant::now(), role: role.clone(), failure: None };
+                seen.pass_on(&self.caches());
                 self.progress.notify_waiters();
             }
         }
@@ -328,7 +361,7 @@ async fn watch(shared: Weak<Shared>) {
         }
         let look = shared.step(shared.token.load(SeqCst), RoleStep::Look);
         survive("the renewal of a follower's turn", look).await;
-        let shortest = shared.caches.lock().values().map(|deadline| deadline.max_lag / 5).min();
+        let shortest = shared.caches().iter().map(|deadline| deadline.max_lag / 5).min();
         drop(shared);
         sleep(shortest.unwrap_or(SLOWEST).min(SLOWEST)).await;
     }

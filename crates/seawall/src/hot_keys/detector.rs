@@ -86,6 +86,10 @@ struct KeyRate<K> {
 
 impl<K: Key> HotKeyDetector<K> {
     pub(crate) fn new(options: &HotKeyOptions) -> Self {
+        Self::publishing_to(Arc::new(HotSet(RwLock::default())), options)
+    }
+
+    pub(crate) fn publishing_to(hot: Arc<HotSet<K>>, options: &HotKeyOptions) -> Self {
         let state = State {
             slot: 0,
             stride: 1,
@@ -100,7 +104,7 @@ impl<K: Key> HotKeyDetector<K> {
             threshold: options.threshold.into(),
             seed: fastrand::u64(..),
             state: Mutex::new(state),
-            hot: Arc::new(HotSet(RwLock::default())),
+            hot,
         }
     }
 

@@ -15,7 +15,7 @@ use std::borrow::Borrow;
 use std::hash::Hash;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
 use quick_cache::sync::Cache;
 use quick_cache::{DefaultHashBuilder, Lifecycle, OptionsBuilder, Weighter};
@@ -43,17 +43,28 @@ pub(crate) struct Local<K, V> {
     values: Tier<K, V>,
     absences: Tier<K, V>,
     era: Raced<AtomicU32>,
+    /// The bytes that it may hold in all.
+    memory: Arc<AtomicU64>,
 }
 
 impl<K: Key, V: Send + Sync + 'static> Local<K, V> {
     pub(crate) fn new(memory: u64, max_value: u64, hot_among: HotAmong<K>) -> Self {
-        let for_absences = memory / 8;
-        let values = tier(memory - for_absences, max_value, hot_among.clone());
-        Self {
-            front: Front::new(),
-            values,
-            absences: tier(for_absences, 0, hot_among),
-            era: Raced::default(),
+        let memory = Arc::new(AtomicU64::new(memory));
+        let pins = |share| Pins { hot_among: hot_among.clone(), memory: memory.clone(), share };
+        let (values, absences) = (tier(pins(of_values), max_value), tier(pins(of_absences), 0));
+        Self { front: Front::new(), values, absences, era: Raced::default(), memory }
+    }
+
+    /// Whether its shards would each have room for the largest value, after a [`resize`](Self::resize).
+    pub(crate) fn could_hold(&self, memory: u64, max_value: u64) -> bool {
+        let shards = self.values.num_shards() as u64;
+        shards == 1 || of_values(memory) / shards >= largest(max_value)
+    }
+
+    pub(crate) fn resize(&self, memory: u64) {
+        if self.memory.swap(memory, SeqCst) != memory {
+            self.values.set_capacity(of_values(memory));
+            self.absences.set_capacity(of_absences(memory));
         }
     }
 
@@ -120,7 +131,7 @@ impl<K: Key, V: Send + Sync + 'static> Local<K, V> {
         large
     }
 
-    fn is_large(&self) -> bool {
+    pub(crate) fn is_large(&self) -> bool {
         self.size().0 > CLEARED_AT_ONCE
     }
 
@@ -137,6 +148,10 @@ impl<K: Key, V: Send + Sync + 'static> Local<K, V> {
         self.values.iter().filter(|(_, entry)| entry.era == self.era.load(SeqCst))
     }
 
+    pub(crate) fn all(&self) -> impl Iterator<Item = (K, Entry<V>)> {
+        self.values().chain(self.absences.iter())
+    }
+
     /// Entries and bytes.
     pub(crate) fn size(&self) -> (u64, u64) {
         let entries = self.values.len() + self.absences.len();
@@ -144,11 +159,23 @@ impl<K: Key, V: Send + Sync + 'static> Local<K, V> {
     }
 }
 
-fn tier<K: Key, V>(memory: u64, max_value: u64, hot_among: HotAmong<K>) -> Tier<K, V> {
-    // An entry that outweighs its shard is not kept, so shards stay larger than the largest.
-    let largest = max_value + max_value / 4 + 64 * MAX_KEY_BYTES as u64;
+fn of_absences(memory: u64) -> u64 {
+    memory / 8
+}
+
+fn of_values(memory: u64) -> u64 {
+    memory - of_absences(memory)
+}
+
+/// An entry that outweighs its shard is not kept, so shards stay larger than this.
+fn largest(max_value: u64) -> u64 {
+    max_value + max_value / 4 + 64 * MAX_KEY_BYTES as u64
+}
+
+fn tier<K: Key, V>(pins: Pins<K>, max_value: u64) -> Tier<K, V> {
+    let memory = pins.capacity();
     let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
-    let shards = 1 << (memory / largest).clamp(1, cores * 8).ilog2();
+    let shards = 1 << (memory / largest(max_value)).clamp(1, cores * 8).ilog2();
     let options = OptionsBuilder::new()
         .shards(shards)
         .weight_capacity(memory)
@@ -156,21 +183,28 @@ fn tier<K: Key, V>(memory: u64, max_value: u64, hot_among: HotAmong<K>) -> Tier<
         .build()
         .expect("the capacity is set");
     let hasher = DefaultHashBuilder::default();
-    let pins = Pins { hot_among, room: memory / 4 };
     Raced(Cache::with_options(options, Weigher(PhantomData), hasher, pins))
 }
 
 #[derive(Clone)]
 struct Pins<K> {
     hot_among: HotAmong<K>,
-    room: u64,
+    memory: Arc<AtomicU64>,
+    /// Gives the tier's part of that.
+    share: fn(u64) -> u64,
+}
+
+impl<K> Pins<K> {
+    fn capacity(&self) -> u64 {
+        (self.share)(self.memory.load(SeqCst))
+    }
 }
 
 impl<K: Key, V> Lifecycle<K, Entry<V>> for Pins<K> {
     type RequestState = ();
 
     fn is_pinned(&self, key: &K, entry: &Entry<V>) -> bool {
-        let fits = |hot| Weigher(PhantomData).weight(key, entry) * hot as u64 <= self.room;
+        let fits = |hot| Weigher(PhantomData).weight(key, entry) * hot as u64 <= self.capacity() / 4;
         (self.hot_among)(key).is_some_and(fits)
     }
 }

@@ -68,6 +68,25 @@ pub(crate) struct LoadRequest<K, V> {
 }
 
 impl<K, V> LoadRequest<K, V> {
+    /// A load that nobody is waiting for. It replaces a version that no entry has, so that with no permit
+    /// to spare it is declined, and a reader who has joined it looks again.
+    pub(super) fn spare(key: &Named<K>, guard: FlightGuard<V>, tab: &Arc<Tab>) -> Self
+    where
+        K: Clone,
+    {
+        Self {
+            key: key.clone(),
+            guard,
+            priority: Priority::Spare,
+            payer: Payer::NOBODY,
+            asker: None,
+            replace: Some(0),
+            takes_suspect: false,
+            tab: tab.clone(),
+            room: 0,
+        }
+    }
+
     /// Whether there is an old value that will do if no permit is free.
     pub(super) fn is_optional(&self) -> bool {
         self.priority == Priority::IfFree
@@ -339,6 +358,10 @@ impl<K: Key, V: Value> Fetcher<K, V> {
             }
             let draw = RANDOM.filter(|_| request.replace.is_none());
             match self.decide(&entry, Occasion::Fetched(draw), asking.at) {
+                // It is past this node's TTL, which is shorter than its loader's.
+                _ if entry.life.fresh_until < asking.at.plus_millis(record.fresh_ms.min(1)) => {
+                    self.offer(&mut request, Some(entry), Source::Store);
+                }
                 decision @ (Decision::Serve | Decision::ServeOutdated) => {
                     let refresh = self.pacer.refresh(decision, self.feed.clock.now());
                     let refresh =

@@ -27,6 +27,7 @@ pub(crate) mod failures;
 pub(crate) mod fetch;
 pub(crate) mod flight;
 mod hit;
+mod warm;
 pub(crate) mod lease;
 pub(crate) mod load;
 pub(crate) mod lookup;

@@ -28,7 +28,11 @@ pub(crate) async fn dial(
     address: &Address,
     role: ServerRole,
 ) -> Result<MultiplexedConnection, Fault> {
-    let client = client(url, address, role).map_err(|error| {
+    let password = url.password.as_ref().filter(|_| role != ServerRole::Sentinel).map(|ask| ask());
+    let password = password.transpose().map_err(|error| {
+        Fault::misconfigured(format!("the store's password cannot be read: {error}"))
+    })?;
+    let client = client(url, address, role, password).map_err(|error| {
         Fault::misconfigured(format!(
             "`ca`, `cert` and `key` in the store's URL must be PEM: {error}"
         ))
@@ -47,7 +51,7 @@ pub(crate) async fn dial(
     check_server(&info, address, role).map(|()| connection)
 }
 
-fn client(url: &Url, address: &Address, role: ServerRole) -> RedisResult<Client> {
+fn client(url: &Url, address: &Address, role: ServerRole, password: Option<String>) -> RedisResult<Client> {
     let (login, database) = match role {
         ServerRole::Sentinel => (&url.sentinel_login, 0),
         _ => (&url.login, url.database),
@@ -57,7 +61,7 @@ fn client(url: &Url, address: &Address, role: ServerRole) -> RedisResult<Client>
     if let Some(user) = &login.user {
         settings = settings.set_username(user);
     }
-    if let Some(password) = &login.password {
+    if let Some(password) = password.as_ref().or(login.password.as_ref()) {
         settings = settings.set_password(password);
     }
     let Address { host, port } = address.clone();

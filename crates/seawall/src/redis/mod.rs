@@ -32,7 +32,7 @@ use std::time::Duration;
 
 use self::router::Router;
 pub use self::status::{ShardStatus, StoreKind, StoreStatus};
-use self::url::{Topology, Url};
+use self::url::{Password, Topology, Url};
 use crate::Error;
 use crate::settings::{DAY, MILLISECOND, within};
 
@@ -71,6 +71,7 @@ pub enum AfterFailover {
 #[must_use]
 pub struct StoreBuilder {
     url: String,
+    password: Option<Password>,
     prefix: String,
     timeout: Duration,
     nodes: u32,
@@ -97,6 +98,7 @@ impl Store {
         let timeout = Duration::from_millis(250);
         StoreBuilder {
             url: url.into(),
+            password: None,
             prefix: "seawall".into(),
             timeout,
             nodes: 1,
@@ -140,6 +142,16 @@ impl StoreBuilder {
         self
     }
 
+    /// Gives the password for each new connection, in place of the URL's, so that it can be rotated.
+    /// It is not sent to sentinels.
+    pub fn password_with(
+        mut self,
+        password: impl Fn() -> std::io::Result<String> + Send + Sync + 'static,
+    ) -> Self {
+        self.password = Some(Box::new(password));
+        self
+    }
+
     /// The longest that one call may take, connecting and retries included. Default: 250 ms.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
@@ -163,7 +175,7 @@ impl StoreBuilder {
     /// a bad URL, refused credentials, or a server of the wrong kind or version. A server that
     /// cannot be reached is only a warning in the log, and is connected to when it can be.
     pub async fn connect(self) -> Result<Store, Error> {
-        let Self { url, prefix, timeout, nodes, after_failover } = self;
+        let Self { url, password, prefix, timeout, nodes, after_failover } = self;
         within("nodes", nodes, 1..=1024)?;
         within("timeout", timeout, MILLISECOND..=DAY)?;
         let plain = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-' | '.' | ':');
@@ -172,7 +184,7 @@ impl StoreBuilder {
                 "{prefix:?} cannot be a prefix: use up to 128 letters, digits and _ - . :"
             )));
         }
-        let router = Router::connect(Url::parse(&url)?, timeout).await;
+        let router = Router::connect(Url::parse(&url, password)?, timeout).await;
         let router = router.map_err(|fault| Error::config(fault.message))?;
         Ok(Store { router, prefix: prefix.into(), nodes, after_failover })
     }

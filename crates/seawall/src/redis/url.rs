@@ -29,10 +29,14 @@ pub(crate) struct Login {
     pub(crate) password: Option<String>,
 }
 
+pub(crate) type Password = Box<dyn Fn() -> std::io::Result<String> + Send + Sync>;
+
 pub(crate) struct Url {
     pub(crate) topology: Topology,
     pub(crate) seeds: Vec<Address>,
     pub(crate) login: Login,
+    /// It comes before the one in `login`.
+    pub(crate) password: Option<Password>,
     pub(crate) sentinel_login: Login,
     pub(crate) database: u16,
     pub(crate) tls: Option<TlsCertificates>,
@@ -41,7 +45,7 @@ pub(crate) struct Url {
 }
 
 impl Url {
-    pub(crate) fn parse(text: &str) -> Result<Self, Error> {
+    pub(crate) fn parse(text: &str, given: Option<Password>) -> Result<Self, Error> {
         let (scheme, rest) = text.trim().split_once("://").unwrap_or_default();
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (login, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
@@ -77,13 +81,13 @@ impl Url {
         }
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
         let login = Login { user: decode(user)?, password: decode(password)? };
-        if login.user.is_some() && login.password.is_none() {
+        if login.user.is_some() && login.password.is_none() && given.is_none() {
             return Err(bad("has a user and no password: write user:password@ or :password@"));
         }
         let tls = (transport == "rediss")
             .then_some(TlsCertificates { client_tls: None, root_cert: None });
         let (sentinel_login, check_hostname) = (Login::default(), true);
-        Self { topology, seeds, login, sentinel_login, database, tls, check_hostname }
+        Self { topology, seeds, login, password: given, sentinel_login, database, tls, check_hostname }
             .with_parameters(query)
     }
 
@@ -180,15 +184,15 @@ mod tests {
 
     #[test]
     fn every_form_is_read() {
-        let url = Url::parse("redis://:p%3Fa@s/s@[::1]/3").unwrap();
+        let url = Url::parse("redis://:p%3Fa@s/s@[::1]/3", None).unwrap();
         assert_eq!((seeds(&url), url.database), (vec!["[::1]:6379".into()], 3));
         assert_eq!((url.login.user, url.login.password), (None, Some("p?a@s/s".into())));
 
-        let url = Url::parse("rediss+cluster://app:pw@a:1,b").unwrap();
+        let url = Url::parse("rediss+cluster://app:pw@a:1,b", None).unwrap();
         assert_eq!(seeds(&url), ["a:1", "b:6379"]);
         assert!(url.tls.is_some() && url.topology == Topology::Cluster);
 
-        let url = Url::parse("redis+sentinel://a,b:2/main/1?sentinel_password=s@t").unwrap();
+        let url = Url::parse("redis+sentinel://a,b:2/main/1?sentinel_password=s@t", None).unwrap();
         assert_eq!(seeds(&url), ["a:26379", "b:2"]);
         assert_eq!((url.topology, url.database), (Topology::Sentinel("main".into()), 1));
         assert_eq!(url.sentinel_login.password.as_deref(), Some("s@t"));
@@ -213,7 +217,7 @@ mod tests {
             ("rediss://a?check_hostname=secret", "true or false"),
             ("rediss://a?ca=/no/secret", "`ca`"),
         ] {
-            let message = Url::parse(url).err().unwrap().to_string();
+            let message = Url::parse(url, None).err().unwrap().to_string();
             assert!(message.contains(cure) && !message.contains("secret"), "{url}: {message}");
         }
     }

@@ -97,7 +97,7 @@ impl<K: Key, V: Value> Invalidator<K, V> {
     }
 
     /// If too many tags are waiting to be shared, this clears the cache instead.
-    pub(super) async fn drop_tags(&self, tags: &[Name]) -> Result<(), Error> {
+    pub(crate) async fn drop_tags(&self, tags: &[Name]) -> Result<(), Error> {
         let Some(ticket) = self.listeners.memory.tags.void_here(tags) else {
             return self.drop_all().await;
         };
@@ -107,7 +107,7 @@ impl<K: Key, V: Value> Invalidator<K, V> {
         shared.inspect_err(|_| self.outbox.wake_replay()).map_err(|error| not_shared(&error))
     }
 
-    pub(super) async fn drop_all(&self) -> Result<(), Error> {
+    pub(crate) async fn drop_all(&self) -> Result<(), Error> {
         self.share_clear().await.map_err(|error| {
             self.outbox.add_clear();
             self.listeners.reset();
@@ -205,6 +205,6 @@ impl<K: Key, V: Value> Invalidator<K, V> {
         if self.feed.alone || !self.feed.health.catch_up().await {
             self.listeners.reset();
         }
-        Ok(())
+        self.feed.tell_heir_of_clear(self.feed.health.last_epoch()).await
     }
 }

@@ -255,7 +255,9 @@ impl<K: Key, V: Value> Drop for OpenWrite<'_, K, V> {
         let (writer, key, mark) = (self.writer.clone(), self.key.clone(), self.mark);
         writer.listeners.memory.forget(&key.name);
         let left = self.deadline.since(writer.feed.clock.now());
+        let unsettled = writer.tasks.track_unsettled();
         self.writer.tasks.spawn_background(async move {
+            let _unsettled = unsettled;
             tokio::time::sleep(left).await;
             let change = Change::Written(key.name.clone());
             writer.end(&key, change, mark, None, WriteEffect::Unknown).await

@@ -50,6 +50,8 @@ pub(crate) struct Gate {
     verifier: Verifier,
     pub(crate) report: Mutex<Report>,
     pub(crate) schedule: Schedule,
+    /// Held by the one upkeep that supplies it, where a cache shares it with its successor.
+    pub(crate) upkeep_turn: tokio::sync::Mutex<()>,
 }
 
 /// What upkeep has to say in the stats.
@@ -74,21 +76,23 @@ struct State {
 }
 
 impl Gate {
-    pub(crate) fn new(
-        cache: Name,
-        options: &FilterOptions,
-        listable: bool,
-        deadline: Option<Arc<FollowerDeadline>>,
-    ) -> Self {
+    pub(crate) fn new(cache: Name, options: &FilterOptions, listable: bool) -> Self {
         Self {
             cache,
             counting: options.kind == FilterKind::Counting,
             enabled: options.enabled && listable,
-            state: RwLock::new(State { trust: options.trust, deadline, ..State::default() }),
+            state: RwLock::default(),
             verifier: Verifier::new(options.verify_rate),
             report: Mutex::default(),
             schedule: Schedule::new(options.rebuild_every),
+            upkeep_turn: tokio::sync::Mutex::default(),
         }
+    }
+
+    /// Says what it takes to reject a key.
+    pub(crate) fn set_grounds(&self, trust: bool, deadline: Option<Arc<FollowerDeadline>>) {
+        let mut state = self.state.write();
+        (state.trust, state.deadline) = (trust, deadline);
     }
 
     pub(crate) fn is_enabled(&self) -> bool {

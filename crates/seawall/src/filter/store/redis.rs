@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{FilterStore, STORED_LIFE, Sealed, SplitId, Visit};
+use super::{Catalog, FilterStore, STORED_LIFE, Sealed, SplitId, Visit};
 use crate::Error;
 use crate::redis::millis;
 use crate::redis::router::Router;
@@ -50,13 +50,23 @@ impl RedisFilterStore {
 impl FilterStore for RedisFilterStore {
     async fn visit(&self, node: u64, lease: Option<Duration>) -> Result<Visit, Error> {
         let arguments = (node, lease.map_or(0, millis), millis(STORED_LIFE));
-        let (keeper, now_ms, revision, catalog) =
-            self.router.script(&VISIT, &[&self.names.filter], arguments).await?;
+        let (epoch, mark) = self.names.revision.latest();
+        let key = format!("{}{mark}", self.names.filter);
+        let (keeper, now_ms, revision, catalog): (_, _, _, Option<Vec<u8>>) =
+            self.router.script(&VISIT, &[&key], arguments).await?;
+        // Until this node has attended that epoch, it cannot tell whose the unmarked filter is.
+        let is_later = |catalog: Catalog| catalog.image.is_some_and(|image| image.epoch().0 > epoch.0);
+        if mark != self.names.revision.mark()
+            && catalog.as_deref().and_then(Catalog::decode).is_some_and(is_later)
+        {
+            return Ok(Visit { keeper: false, now_ms, revision: 0, catalog: None });
+        }
         Ok(Visit { keeper, now_ms, revision, catalog })
     }
 
     async fn save(&self, node: u64, from: u64, to: u64, catalog: &[u8]) -> Result<bool, Error> {
-        Ok(self.router.script(&SAVE, &[&self.names.filter], (node, from, to, catalog)).await?)
+        let key = format!("{}{}", self.names.filter, self.names.revision.latest().1);
+        Ok(self.router.script(&SAVE, &[&key], (node, from, to, catalog)).await?)
     }
 
     async fn put(&self, id: SplitId, version: u64, cells: &[u8]) -> Result<(), Error> {

@@ -54,6 +54,15 @@ struct FilterSync<'a, K, V> {
     draft: Mutex<Option<u64>>,
 }
 
+/// Makes a build due again if it is cut short, by a panic or because its cache was replaced.
+struct Building<'a>(&'a Gate);
+
+impl Drop for Building<'_> {
+    fn drop(&mut self) {
+        self.0.schedule.soon();
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 struct Round {
     number: u64,
@@ -72,12 +81,12 @@ impl<K: Key, V: Value> FilterUpkeep<K, V> {
 
     pub(crate) async fn run(self: Arc<Self>) {
         let Some(store) = self.store.as_deref() else {
-            let mut builder = Builder::new(&self);
-            // After a panic, the build that was under way is due again.
-            self.gate.schedule.soon();
+            let (_turn, mut builder) = (self.gate.upkeep_turn.lock().await, Builder::new(&self));
             loop {
                 self.gate.schedule.next().await;
+                let building = Building(&self.gate);
                 self.note_build(builder.mirror(0).await);
+                std::mem::forget(building);
             }
         };
         let sync = FilterSync {

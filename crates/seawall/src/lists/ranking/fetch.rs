@@ -96,7 +96,12 @@ impl<K: Key, V: Value> Ranking<K, V> {
             let version = seen.held.as_ref().map(|(life, _)| life.version);
             let mut priority = self.priority(request);
             match seen.held {
-                Some((life, slice)) if slice.covers(span) => {
+                Some((mut life, slice)) if slice.covers(span) => {
+                    // It may have been loaded under a longer TTL than this node's.
+                    let is_empty = slice.members.is_empty() && slice.skipped == 0;
+                    let kind = if is_empty { Kind::Absence } else { Kind::Value };
+                    let longest = self.cache.lifetimes.longest(kind).as_millis() as i64;
+                    life.fresh_ms = life.fresh_ms.min((longest - life.age_ms).max(0));
                     let usable = life.fresh_ms > 0 && version != request.replace;
                     let answer = SliceAnswer { slice, life, at, source, held: true };
                     let kept = self.to_keep(request, answer, due)?;

@@ -19,6 +19,7 @@ use crate::redis::millis;
 use crate::redis::router::Router;
 use crate::redis::script::{Script, scripts};
 use crate::repair::Shards;
+use crate::store::redis::revision::Revision;
 use crate::store::redis::{Names, RedisKeys};
 use crate::store::{KeyStore, Record};
 
@@ -53,7 +54,9 @@ impl ListStores for RedisLists {
 struct RedisList {
     router: Arc<Router>,
     spec: ListSpec,
-    names: [String; 8],
+    /// Without the mark of this node's revision, and with it.
+    names: [[String; 8]; 2],
+    revision: Arc<Revision>,
     keys: Arc<RedisKeys>,
 }
 
@@ -61,16 +64,20 @@ impl RedisList {
     fn new(cache: &RedisLists, spec: &ListSpec) -> Self {
         let described = format!("{FORMAT}\n{}", spec.describe());
         let id = format!("{}:{:016x}", spec.name, xxh3_64(described.as_bytes()));
-        let [state, rows, groups, deadlines] =
-            ["state", "rows", "groups", "deadlines"].map(|part| cache.names.list(&id, part));
-        let Names { meta, feed, open, deleting, .. } = &*cache.names;
-        let [meta, feed, open, deleting] = [meta, feed, open, deleting].map(String::clone);
+        let Names { meta, feed, open, deleting, revision, .. } = &*cache.names;
+        let names_with = |mark: &str| {
+            let [state, rows, groups, deadlines] = ["state", "rows", "groups", "deadlines"]
+                .map(|part| cache.names.list(&format!("{id}{mark}"), part));
+            let [meta, feed, open, deleting] = [meta, feed, open, deleting].map(String::clone);
+            [state, rows, groups, deadlines, meta, feed, open, deleting]
+        };
         let (router, names) = (cache.router.clone(), Arc::new(cache.names.of_list(&id)));
         Self {
             keys: Arc::new(RedisKeys::new(router.clone(), names, cache.shards.clone())),
             router,
             spec: spec.clone(),
-            names: [state, rows, groups, deadlines, meta, feed, open, deleting],
+            names: ["", revision.mark()].map(names_with),
+            revision: revision.clone(),
         }
     }
 
@@ -81,7 +88,8 @@ impl RedisList {
         rest: impl ToRedisArgs,
     ) -> Result<T, Error> {
         let ListSpec { keep, max_rows, longest_fill, .. } = self.spec;
-        let names = self.names.each_ref().map(String::as_str);
+        let is_marked = !self.revision.latest().1.is_empty();
+        let names = self.names[usize::from(is_marked)].each_ref().map(String::as_str);
         let arguments = (keep, max_rows, millis(longest_fill), rest);
         Ok(self.router.script(script, &names[..keys], arguments).await?)
     }
@@ -149,7 +157,7 @@ impl ListStore for RedisList {
     }
 
     async fn restart(&self, at: Option<Checkpoint>) -> Result<(), Error> {
-        self.run(&LIST_RESTART, self.names.len(), at.map(triple).unwrap_or_default()).await
+        self.run(&LIST_RESTART, USUAL_KEYS + 2, at.map(triple).unwrap_or_default()).await
     }
 }
 

@@ -63,8 +63,8 @@ impl RedisKeys {
         token: u64,
         rest: impl ToRedisArgs,
     ) -> Result<T, Fault> {
-        let (name, arguments) =
-            (self.names.key(&key.name), (key.epoch.0, token, rest).to_redis_args());
+        let epoch = format!("{}{}", key.epoch.0, self.names.revision.mark_in(key.epoch));
+        let (name, arguments) = (self.names.key(&key.name), (epoch, token, rest).to_redis_args());
         let stamp = |server: &Identity| {
             let unchecked = || Fault::new(Cause::Unchecked, "the key's shard is being repaired");
             let run = self.shards.generation(server).ok_or_else(unchecked)?;

@@ -2,6 +2,7 @@
 
 mod keys;
 mod names;
+pub(crate) mod revision;
 
 pub(crate) use self::keys::{RedisKeys, invalidate};
 pub(crate) use self::names::Names;

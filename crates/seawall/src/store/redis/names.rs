@@ -3,7 +3,11 @@
 //! Each is `prefix:cache:{tag}:` and then what it is. Neither a prefix nor a cache's name can hold
 //! a brace, so ours is the first tag, and a user's key after it is only text.
 
+use std::sync::Arc;
+
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::revision::Revision;
 
 #[derive(Clone)]
 pub(crate) struct Names {
@@ -15,15 +19,17 @@ pub(crate) struct Names {
     pub(crate) deleting: String,
     pub(crate) filter: String,
     lists: String,
+    pub(crate) revision: Arc<Revision>,
 }
 
 impl Names {
-    pub(crate) fn new(prefix: &str, cache: &str) -> Self {
+    pub(crate) fn new(prefix: &str, cache: &str, revision: Revision) -> Self {
         let stem = format!("{prefix}:{cache}");
         let [meta, feed, open, deleting, filter, lists] =
             ["meta", "feed", "open", "deleting", "filter", "list"]
                 .map(|it| format!("{stem}:{{{cache}}}:{it}"));
-        Self { seed: xxh3_64(cache.as_bytes()), stem, meta, feed, open, deleting, filter, lists }
+        let (seed, revision) = (xxh3_64(cache.as_bytes()), Arc::new(revision));
+        Self { seed, stem, meta, feed, open, deleting, filter, lists, revision }
     }
 
     /// A part of a list, which lies beside the feed.
@@ -43,7 +49,7 @@ impl Names {
     }
 
     pub(crate) fn copy(&self, tag: &str, name: &str) -> String {
-        format!("{}:{{{tag}}}:c:{name}", self.stem)
+        format!("{}:{{{tag}}}:c{}:{name}", self.stem, self.revision.mark())
     }
 
     pub(crate) fn shard(&self, tag: &str) -> String {

@@ -12,7 +12,6 @@ use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{FromRedisValue, ToRedisArgs, Value};
 use tokio::time::timeout;
-use xxhash_rust::xxh3::xxh3_128;
 
 use super::events::{decode, encode, id, position};
 use crate::Error;
@@ -30,6 +29,7 @@ use crate::repair::store::{
 };
 use crate::soft_clears::LatestSoftClears;
 use crate::store::redis::Names;
+use crate::store::redis::revision::{FORMAT, Revision};
 use crate::store::{FEED_LENGTH, FeedPage, PAGE_LENGTH, epoch_ended};
 
 scripts! {
@@ -39,9 +39,6 @@ scripts! {
     APPEND: "feed" "append", needs_room = false;
     OPEN_WRITES: "open_writes", needs_room = false;
 }
-
-/// The version of everything that is stored, as `docs/formats.md` describes it.
-const FORMAT: u32 = 1;
 
 /// A blocked connection that has gone dead is found out only when its wait should have ended.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
@@ -54,14 +51,33 @@ pub(crate) struct RedisFeed {
 }
 
 impl RedisFeed {
-    pub(crate) fn new(router: Arc<Router>, names: Arc<Names>, kind: &str, identity: &str) -> Self {
-        let described = format!("{FORMAT}\n{}\n{kind}\n{identity}", kind.len());
-        Self {
-            router,
-            names,
-            fingerprint: format!("{:032x}", xxh3_128(described.as_bytes())),
-            waiter: Mutex::default(),
-        }
+    pub(crate) fn new(router: Arc<Router>, names: Arc<Names>) -> Self {
+        let Revision { fingerprint, lineage, .. } = &*names.revision;
+        let fingerprint = format!("{fingerprint} {lineage}");
+        Self { router, names, fingerprint, waiter: Mutex::default() }
+    }
+
+    /// Whether the scripts would turn this cache away, by the rules of `feed.lua`. It only reads. A
+    /// store that is down refuses nothing.
+    pub(crate) async fn check_name_is_free(&self) -> Result<(), Error> {
+        let (meta, mut ask) = (&self.names.meta, redis::pipe());
+        ask.cmd("HMGET").arg(meta).arg(&["format", "fingerprint", "lineage"]);
+        let [format, fingerprint, lineage]: [Option<String>; 3] =
+            match self.router.pipeline(meta, &ask).await {
+                Ok((fields,)) => fields,
+                Err(it) if it.cause == Cause::Misconfigured => return Err(Error::config(it.message)),
+                Err(_) => return Ok(()),
+            };
+        let ours = &self.names.revision;
+        let is_related = !ours.lineage.is_empty() && lineage.is_none_or(|it| it == ours.lineage);
+        let how = if format.is_some_and(|it| it != FORMAT.to_string()) {
+            "in another stored format"
+        } else if fingerprint.is_some_and(|it| it != ours.fingerprint) && !is_related {
+            "with another identity or key type"
+        } else {
+            return Ok(());
+        };
+        Err(Error::config(self.explain(Fault::new(Cause::Taken, how)).message))
     }
 
     /// The set of open writes is named only when needed: while a slot moves, a call that names a
@@ -139,10 +155,11 @@ impl RollStore for RedisFeed {
         };
         Ok(match step.as_str() {
             "member" => {
-                type Member = (String, String, String, u64, u64, u64, String, bool);
-                let (last, run, server, id, padded, fence, cause, is_founder): Member =
+                type Member = (String, String, String, u64, u64, u64, String, bool, bool);
+                let (last, run, server, id, padded, fence, cause, is_founder, is_named): Member =
                     parse(reply)?;
                 let (end, cause) = (known_position(&last)?, Loss::named(&cause));
+                self.names.revision.attend(end.epoch, is_named);
                 let (server, run) = (term.identity(&server), run.into());
                 Standing::Member(Membership {
                     end,

@@ -1,7 +1,9 @@
 -- One key's entry, lease and marks, read from KEYS[1] for a caller in epoch ARGV[1], less what has
 -- expired or was made in another epoch or generation. The generation comes in place of the run.
+-- The epoch may end in the mark of the caller's revision. Another's entry or failure is left out too.
 
-local stamp = ARGV[1] .. '@' .. run
+local epoch, revision = string.match(ARGV[1], '^(%d+)(.*)$')
+local stamp = epoch .. '@' .. run
 local held = redis.call('HMGET', KEYS[1], 'stamp', 'entry', 'lease', 'marks', 'uncut')
 local ours = held[1] == stamp
 -- A failure stands in the lease's field, so whatever replaces or revokes a lease ends it too.
@@ -9,7 +11,8 @@ local entry, lease, failure
 local marks = {}
 
 if ours then
-  local version, born, fresh, keep, load = string.match(held[2], '^(%d+) (%d+) (%d+) (%d+) (%d+)$')
+  local version, born, fresh, keep, load =
+    string.match(held[2], '^(%d+) (%d+) (%d+) (%d+) (%d+)' .. revision .. '$')
   if version and tonumber(keep) > now then
     entry = {
       version = version,
@@ -24,7 +27,7 @@ if ours then
   if token then
     lease = { token = token, ends = tonumber(ends), cap = tonumber(cap) }
   end
-  local stands, text = string.match(held[3], '^failed (%d+) (.*)$')
+  local stands, text = string.match(held[3], '^failed' .. revision .. ' (%d+) (.*)$')
   if stands and tonumber(stands) > now then
     failure = { ends = tonumber(stands), text = text }
   end
@@ -73,7 +76,7 @@ local function save()
   if entry then
     last = entry.keep
     entry_text = string.format(
-      '%s %.0f %.0f %.0f %s', entry.version, entry.born, entry.fresh, entry.keep, entry.load)
+      '%s %.0f %.0f %.0f %s%s', entry.version, entry.born, entry.fresh, entry.keep, entry.load, revision)
   end
   if lease then
     last = math.max(last, lease.ends)
@@ -83,7 +86,7 @@ local function save()
     end
   elseif failure then
     last = math.max(last, failure.ends)
-    lease_text = 'failed ' .. digits(failure.ends) .. ' ' .. failure.text
+    lease_text = 'failed' .. revision .. ' ' .. digits(failure.ends) .. ' ' .. failure.text
   end
   for i, mark in ipairs(marks) do
     last = math.max(last, mark.deadline)

@@ -1,6 +1,7 @@
 -- Gives a step and its details: 'called'; or 'restore', with the term and the number that survived;
 -- or 'member', with the last event's id, the run, the replication id, the term, the last padding, the
--- latest fence, the epoch's cause, and whether this call began the epoch.
+-- latest fence, the epoch's cause, whether this call began the epoch, and whether the fingerprint is
+-- the caller's.
 
 -- The first caller with a version of the sentinels' choice decides for all later ones, whose
 -- `named_ago` is too small if the sentinels have restarted since.
@@ -94,4 +95,5 @@ cause = has_roll and redis.call('HGET', KEYS[1], 'cause') or 'old_node'
 local last_id = meta.epoch .. '-' .. digits(head)
 local term, fence = meta.term or '0', meta.fence or '0'
 local padded = call.padded or 0
-return { 'member', { last_id, run, replication_id, term, padded, fence, cause, is_founder } }
+local is_named = meta.fingerprint == fingerprint and 1 or 0
+return { 'member', { last_id, run, replication_id, term, padded, fence, cause, is_founder, is_named } }

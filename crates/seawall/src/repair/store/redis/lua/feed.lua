@@ -1,8 +1,10 @@
 -- A cache's meta hash in KEYS[1] and its stream in KEYS[2], for a caller whose format is ARGV[1]
--- and whose fingerprint is ARGV[2]. Any other cache is turned away before it changes anything.
+-- and whose fingerprint is ARGV[2], perhaps with a space and its lineage. A cache that has neither
+-- in common with this one is turned away before it changes anything.
 
+local fingerprint, lineage = string.match(ARGV[2], '^(%x+) ?(%x*)$')
 local META = {
-  'format', 'fingerprint', 'epoch', 'server', 'named', 'began', 'term', 'call', 'fence',
+  'format', 'fingerprint', 'epoch', 'server', 'named', 'began', 'term', 'call', 'fence', 'lineage',
 }
 local meta = {}
 for index, value in ipairs(redis.call('HMGET', KEYS[1], unpack(META))) do
@@ -11,7 +13,9 @@ end
 if meta.format and meta.format ~= ARGV[1] then
   return redis.error_reply('TAKEN in another stored format')
 end
-if meta.fingerprint and meta.fingerprint ~= ARGV[2] then
+-- An earlier release records no lineage, and any may be its own.
+local is_related = lineage ~= '' and (meta.lineage or lineage) == lineage
+if meta.fingerprint and meta.fingerprint ~= fingerprint and not is_related then
   return redis.error_reply('TAKEN with another identity or key type')
 end
 
@@ -24,6 +28,10 @@ end
 local function set(name, value)
   meta[name] = value
   redis.call('HSET', KEYS[1], name, value)
+end
+
+if meta.fingerprint == fingerprint and lineage ~= '' and meta.lineage ~= lineage then
+  set('lineage', lineage)
 end
 
 -- The number of the epoch's last event, unless the stream is lost.
@@ -40,11 +48,15 @@ end
 
 local function start_epoch(cause, after)
   local epoch, named = later_than(math.max(tonumber(meta.epoch) or 0, after)), meta.named
+  local first, kin = meta.fingerprint or fingerprint, meta.lineage or lineage
   redis.call('UNLINK', KEYS[1], KEYS[2])
   redis.call('XADD', KEYS[2], epoch .. '-0', 'kind', 'start', 'key', '', 'node', '0')
   meta, has_roll = {}, true
   set('format', ARGV[1])
-  set('fingerprint', ARGV[2])
+  set('fingerprint', first)
+  if kin ~= '' then
+    set('lineage', kin)
+  end
   set('epoch', epoch)
   set('server', run_name)
   set('cause', cause)
