@@ -132,3 +132,64 @@ impl<K: Key, V: Value> Memory<K, V> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use futures_util::{StreamExt, stream};
+    use parking_lot::Mutex;
+    use seawall_testkit::pause;
+
+    use super::*;
+    use crate::simulation::on_paused_time;
+    use crate::{Cache, KeyScan, Origin, OriginError, Written};
+
+    #[derive(Clone, Default)]
+    struct Table(Arc<Mutex<BTreeMap<u64, String>>>);
+
+    impl Origin<u64, String> for Table {
+        async fn load(&self, key: &u64) -> Result<Option<String>, OriginError> {
+            Ok(self.0.lock().get(key).cloned())
+        }
+
+        fn keys(&self) -> Option<KeyScan<'_, u64>> {
+            Some(stream::once(async { Ok(self.0.lock().keys().copied().collect()) }).boxed())
+        }
+    }
+
+    /// What each successor reads after a late write through the old cache. The first has
+    /// another identity, and the second only another filter.
+    fn after_a_late_write() -> [Option<String>; 2] {
+        [("new", 1), ("", 2)].map(|(identity, key)| {
+            on_paused_time(async {
+                let table = Table::default();
+                table.0.lock().insert(1, "v1".into());
+                let old = Cache::builder("rows", table.clone()).build().await.unwrap();
+                let commit = async {
+                    table.0.lock().insert(key, "late".into());
+                    Ok(Written::Unread)
+                };
+                let replace = async {
+                    pause(100).await;
+                    let filter = FilterOptions::default().trust(true).verify_rate(0.0);
+                    let new = Cache::builder("rows", table.clone()).identity(identity).filter(filter);
+                    let new = new.replacing(&old).build().await.unwrap();
+                    pause(100).await;
+                    new.get(&key).await.unwrap();
+                    new
+                };
+                let new = replace.await;
+                old.write_with(&key, commit).await.unwrap();
+                new.get(&key).await.unwrap().as_deref().cloned()
+            })
+        })
+    }
+
+    #[test]
+    fn a_late_write_through_the_old_cache_reaches_its_successor() {
+        assert_eq!(after_a_late_write(), [Some("late".into()), Some("late".into())]);
+        let unheard = Safeguard::HeirHearsChanges.removed(after_a_late_write);
+        assert_eq!(unheard, [Some("v1".into()), None]);
+    }
+}

@@ -88,6 +88,8 @@ pub(crate) enum Safeguard {
     OvertakenFillIsDiscarded,
     /// A cache that replaces another hears of the changes that are still made through that one.
     HeirHearsChanges,
+    /// A node stops waiting for a lease whose holders keep filling what a tag has made void.
+    PassedOverWaiterLoads,
     /// An edit is stored only over the entry that it was worked out from.
     SwapIsCompared,
 

@@ -60,11 +60,20 @@ pub(crate) struct LoadRequest<K, V> {
     pub(super) asker: Option<Asker<V>>,
     /// The version that is to be replaced, and so is no answer even if it is fresh.
     pub(super) replace: Option<u64>,
+    /// What the store held when another node was first found to have the lease.
+    pub(super) waited_behind: Behind,
     /// Its reader would take a suspect value rather than wait for a permit.
     pub(super) takes_suspect: bool,
     /// The read that pays for its memory, and the bytes that it has reserved for this key's value.
     pub(super) tab: Arc<Tab>,
     pub(super) room: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Behind {
+    Nobody,
+    Nothing,
+    Version(u64),
 }
 
 impl<K, V> LoadRequest<K, V> {
@@ -81,6 +90,7 @@ impl<K, V> LoadRequest<K, V> {
             payer: Payer::NOBODY,
             asker: None,
             replace: Some(0),
+            waited_behind: Behind::Nobody,
             takes_suspect: false,
             tab: tab.clone(),
             room: 0,
@@ -162,6 +172,7 @@ impl<K: Key, V: Value> Fetcher<K, V> {
                 payer,
                 asker,
                 replace,
+                waited_behind: Behind::Nobody,
                 takes_suspect,
                 tab,
                 room,
@@ -285,6 +296,9 @@ impl<K: Key, V: Value> Fetcher<K, V> {
                 }
                 self.take(request, &record, asking, Holder::OwnShard)
             }
+            Ok(Asked::Busy(old)) if self.is_passed_over(&mut request, old.as_ref(), asking) => {
+                Next::Load(Load { request, lease: None })
+            }
             Ok(Asked::Busy(old)) => {
                 self.offer_stored(&mut request, old, asking);
                 request.guard.hold_up();
@@ -309,6 +323,20 @@ impl<K: Key, V: Value> Fetcher<K, V> {
             }
             Err(_) => Next::Load(Load { request, lease: None }),
         }
+    }
+
+    /// Whether a whole load has ended while the request waited, and left only what a tag had made void.
+    /// A tag revokes no lease, so under a stream of them the holder's node could keep it for ever.
+    fn is_passed_over(&self, request: &mut LoadRequest<K, V>, held: Option<&Record>, asking: Asking) -> bool {
+        let now = held.map_or(Behind::Nothing, |record| Behind::Version(record.version));
+        let before = std::mem::replace(&mut request.waited_behind, now);
+        let is_void = |record| {
+            self.decode(request, record, asking).is_some_and(|it| self.memory.candidate(&it).void)
+        };
+        ![Behind::Nobody, now].contains(&before)
+            && request.asker.is_none()
+            && held.is_some_and(is_void)
+            && Safeguard::PassedOverWaiterLoads.holds()
     }
 
     /// The store holds back a large value until there is memory for it.

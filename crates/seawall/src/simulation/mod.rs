@@ -51,7 +51,7 @@ use self::scenario::Scenario;
 use self::world::World;
 use crate::backend::Backend;
 
-fn on_paused_time<T>(run: impl Future<Output = T>) -> T {
+pub(crate) fn on_paused_time<T>(run: impl Future<Output = T>) -> T {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_time().start_paused(true).build().unwrap().block_on(run)
 }

@@ -13,6 +13,8 @@
 pub(crate) mod history;
 #[cfg(test)]
 mod schedules;
+#[cfg(test)]
+mod churn;
 mod segment;
 pub(crate) mod store;
 

@@ -14,6 +14,7 @@ mod limits;
 mod lists;
 mod memory;
 mod reads;
+mod replacing;
 mod shares;
 mod soft_clears;
 mod stampede;

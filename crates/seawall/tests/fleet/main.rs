@@ -13,6 +13,7 @@ mod lists;
 mod managed;
 mod outages;
 mod repair;
+mod revisions;
 mod setbacks;
 mod sharing;
 mod soft_clears;

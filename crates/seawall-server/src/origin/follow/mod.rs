@@ -137,7 +137,7 @@ impl Following {
         if let (Database::Sqlite(commits), true) = (&self.database, plan.is_own(origin))
             && !plan.hears_only_tags()
         {
-            if !(plan.is_complete && guards_gate) {
+            if !plan.is_complete {
                 commits.count_own_writes();
             }
             guards_gate = true;

@@ -15,7 +15,7 @@ use crate::origin::Serving;
 use crate::origin::batch::Bounds;
 use crate::origin::computed;
 use crate::origin::custom::{
-    compared, describe, ensure_width, mentions, parameter_spec, parameters,
+    compared, describe, ensure_width, is_count, mentions, parameter_spec, parameters,
 };
 use crate::origin::table::{Column, Table};
 use crate::row::Row;
@@ -133,8 +133,17 @@ impl Template {
         Self { pieces, end: sql[from..].into() }
     }
 
+    /// The SQL with no key in it. A number of rows cannot be NULL.
     pub(super) fn with_nulls(&self) -> String {
-        self.fill(|_| "NULL".into())
+        self.fill(|part| if self.counts_rows(part) { "0" } else { "NULL" }.into())
+    }
+
+    fn counts_rows(&self, part: usize) -> bool {
+        let mut sql = String::new();
+        self.pieces.iter().any(|(before, used)| {
+            sql = format!("{sql}0{before}");
+            *used == part && is_count(&sql)
+        })
     }
 
     fn fill(&self, value: impl Fn(usize) -> String) -> String {
@@ -147,6 +156,10 @@ impl Template {
         let name = format!("${}", part + 1);
         let uses: Vec<_> = self.pieces.iter().filter(|(_, used)| *used == part).collect();
         ensure!(!uses.is_empty(), "`load` does not use {name}");
+        if self.counts_rows(part) {
+            let (sql_type, key_type) = ("bigint".into(), Some(KeyType::Int));
+            return Ok(Column { name, sql_type, key_type, ..Column::default() });
+        }
         let words = uses.iter().map(|(before, _)| compared(before));
         let mut found =
             words.flat_map(|word| tables.iter().filter_map(|table| table.column(word).ok()));

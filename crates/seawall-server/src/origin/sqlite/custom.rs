@@ -16,7 +16,7 @@ use crate::origin::Rows;
 use crate::origin::Serving;
 use crate::origin::batch::Bounds;
 use crate::origin::computed;
-use crate::origin::custom::{compared, describe, ensure_width, parameter_spec, parameters};
+use crate::origin::custom::{compared, describe, ensure_width, is_count, parameter_spec, parameters};
 use crate::origin::table::Column;
 use crate::row::Row;
 
@@ -87,7 +87,7 @@ fn compared_columns(db: &mut Connection, sql: &str) -> Result<Vec<Column>> {
         let named = read.iter().filter(|(_, column)| column.eq_ignore_ascii_case(word));
         let named = named
             .filter_map(|(table, name)| schema::table(db, table).ok()?.column(name).ok().cloned());
-        let key_type = common_type(&named.collect::<Vec<_>>());
+        let key_type = common_type(&named.collect::<Vec<_>>()).or(is_count(before).then_some(KeyType::Int));
         let column = Column {
             name: place.into(),
             sql_type: "unknown".into(),

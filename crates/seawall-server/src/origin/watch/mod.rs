@@ -38,7 +38,7 @@ pub(in crate::origin) struct Watch {
     pub(in crate::origin) key: Vec<Column>,
     pub(in crate::origin) spec: KeySpec,
     /// If there are any, an update matters only if it changes one of them or of `key`.
-    relevant: Vec<Column>,
+    pub(in crate::origin) relevant: Vec<Column>,
     /// Its cache is a computed one, which may also hold values that no table bears on.
     is_computed: bool,
 }

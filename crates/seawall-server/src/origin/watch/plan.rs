@@ -22,7 +22,7 @@ pub(crate) struct Plan<'a> {
     pub(crate) tagger: Tagger,
     /// Every new key comes with a change that names it, or that clears the cache.
     pub(crate) announces_keys: bool,
-    /// The watches cover every table that the cache reads or writes.
+    /// The watches cover every table that the cache reads or writes, and tell its filter of each new key.
     pub(in crate::origin) is_complete: bool,
 }
 

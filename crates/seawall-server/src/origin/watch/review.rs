@@ -6,7 +6,7 @@ use super::tags::Place;
 use super::{Effect, Plan, Watch};
 use crate::config::toml_key;
 use crate::key::KeyType;
-use crate::origin::custom::compared_in;
+use crate::origin::custom::{compared_in, mentions};
 use crate::origin::table::{Column, Table, list};
 use crate::origin::{Connection, Findings};
 use crate::suggest::nearest;
@@ -55,7 +55,9 @@ impl Plan<'_> {
         self.announces_keys = self.hears_of_new_keys(connection).await?;
         let writes_a_view =
             self.reader.relation.as_ref().is_some_and(|own| config.writable && !query.reads(own));
-        self.is_complete = unwatched.is_empty() && !writes_a_view;
+        let has_filter = !config.many && (config.table.is_some() || config.keys.is_some());
+        self.is_complete =
+            unwatched.is_empty() && !writes_a_view && (self.announces_keys || !has_filter);
         Ok(findings)
     }
 
@@ -125,6 +127,7 @@ impl Plan<'_> {
                 }
                 _ => {}
             }
+            findings.notes.extend(self.review_relevant(watch));
             if !is_read && !query.tables.is_empty() && watch.effect != Effect::Clear {
                 findings
                     .notes
@@ -132,6 +135,24 @@ impl Plan<'_> {
             }
         }
         Ok(())
+    }
+
+    /// A change to a column that `columns` leaves out is ignored, although the values may show it.
+    fn review_relevant(&self, Watch { table, key, relevant, .. }: &Watch) -> Option<String> {
+        let load = self.config.load().filter(|_| !relevant.is_empty())?;
+        let is_heard = |name: &str| {
+            relevant.iter().chain(key).any(|it| it.name == name)
+                || table.primary_key.iter().any(|it| it == name)
+        };
+        let left_out = Vec::from_iter(table.column_names().filter(|it| !is_heard(it) && mentions(load, it)));
+        (!left_out.is_empty()).then(|| {
+            format!(
+                "its query names {}, and `depends` ignores changes to those of {}; if it reads them there, \
+                 add them to `columns`",
+                left_out.join(", "),
+                table.name
+            )
+        })
     }
 
     /// A wrong column would invalidate other keys than the ones that changed.

@@ -72,6 +72,7 @@ async fn postgres_has_no_gap_and_a_flood_shares_its_barriers() {
     assert_eq!(db.row_queries().await, rows);
 
     // An open transaction's WAL may be flushed up to the middle of a record.
+    db.run("INSERT INTO reviews (id) VALUES (99)").await;
     let open = db.connect().await;
     let fill = "INSERT INTO reviews (id) SELECT generate_series(100, 20000)";
     open.batch_execute(&format!("BEGIN; {fill}")).await.unwrap();

@@ -30,6 +30,9 @@ pub(super) async fn suite(db: &impl Database) {
     let right = checked(&format!("tables = ['products(slug)']{CATEGORY}")).await;
     assert!(right.ok && !right.out.contains(r#"note: cache "page""#), "{}{}", right.out, right.err);
 
+    let deaf = checked(&format!("tables = ['products(slug)']{CATEGORY}\ncolumns = ['open']")).await.out;
+    assert!(deaf.contains("its query names name, and `depends` ignores"), "{deaf}");
+
     let mistyped = checked("tables = ['products(id)', 'categories']").await;
     assert!(!mistyped.ok && mistyped.err.contains(r#"write "products(slug)""#), "{}", mistyped.err);
     let misnamed = CATEGORY.replace("category_id", "category");

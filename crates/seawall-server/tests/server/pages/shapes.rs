@@ -25,6 +25,10 @@ const CACHES: &str = r#"
     tables = ["reviews(product_id)"]
     many = true
     max_rows = 3
+    [caches.paged]
+    load = "SELECT id FROM reviews WHERE product_id = $1 ORDER BY id LIMIT 1 OFFSET $2"
+    depends = [{ table = "reviews", column = "product_id", field = "$1" }]
+    many = true
     [caches.flags]
     load = "SELECT name, v FROM flags"
     many = true
@@ -56,6 +60,7 @@ async fn ranked(node: &Server) -> Value {
 }
 
 async fn reads(node: &Server) {
+    assert_eq!(each(node, "paged/1,1", "id").await, json!([2]));
     assert_eq!(node.get("products/1").await.text, r#"{"id":1,"slug":"a","v":10,"gone":null}"#);
     assert_eq!(node.get("by_slug/b").await.text, r#"{"v":20}"#);
     let batch = node.post("products/get", json!({"keys": [2, 4]})).await.json()["results"].take();

@@ -13,7 +13,7 @@ use crate::key::Named;
 use crate::limits::Payer;
 use crate::read::Reader;
 use crate::read::decide::Occasion;
-use crate::read::fetch::LoadRequest;
+use crate::read::fetch::{Behind, LoadRequest};
 use crate::read::flight::{Flight, FlightGuard, Joined, NotJoined, Progress, Waited};
 use crate::request_memory::Tab;
 use crate::{Error, ErrorKind, Key, Lookup, Source, Value};
@@ -39,6 +39,7 @@ impl<K: Key> Miss<'_, K> {
             payer: caller.payer,
             asker: asker.cloned(),
             replace: None,
+            waited_behind: Behind::Nobody,
             takes_suspect: caller.suspect == OnSuspect::Take,
             tab: tab.clone(),
             room: 0,

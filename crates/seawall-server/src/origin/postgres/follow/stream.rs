@@ -19,8 +19,13 @@ use crate::origin::watch::{Cell, Changes, Reach, Watch, Watched};
 
 /// The log's end, and the slot `$1` if the process `$2` is reading it.
 const END: &str = "
-    SELECT pg_current_wal_flush_lsn(), restart_lsn, pg_current_snapshot()::text
+    SELECT pg_current_wal_flush_lsn(), restart_lsn, pg_current_snapshot()::text, pg_current_wal_insert_lsn()
     FROM pg_replication_slots WHERE slot_name = $1 AND active_pid = $2";
+
+/// An open transaction's WAL is flushed in whole pages, so it may end within a record, where no reader
+/// can get to. The commit of an empty transaction has the server flush the rest.
+const FLUSH_THE_REST: &str = "SELECT pg_current_xact_id()::text";
+const WAL_PAGE: u64 = 8192;
 
 /// A stored format: the store keeps it for the next node that follows.
 #[derive(Default, Serialize, Deserialize)]
@@ -291,8 +296,11 @@ impl Log for Stream<'_> {
         let row = row.context("the server no longer has this node reading its slot")?;
         let end = u64::from(row.get::<_, PgLsn>(0));
         self.held = row.get::<_, Option<PgLsn>>(1).map(|from| end.saturating_sub(from.into()));
-        if self.committed.update(row.get(2), end) {
+        if self.committed.update(row.get(2), end, row.get::<_, PgLsn>(3).into()) {
             self.survey(changes).await?;
+        }
+        if end.is_multiple_of(WAL_PAGE) && self.at.lsn < end {
+            self.publisher.pool.inspect(FLUSH_THE_REST, &[]).await?;
         }
         self.wire.report(self.acknowledged, true).await?;
         Ok(self.committed.get())

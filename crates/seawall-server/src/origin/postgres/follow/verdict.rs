@@ -95,6 +95,14 @@ pub(super) async fn judge(
                 _ => {}
             }
             let sees_key = watch.key.iter().all(|column| member.identifies_by(&column.name));
+            let unseen = watch.relevant.iter().any(|column| !member.identifies_by(&column.name));
+            if unseen && sees_key && !member.partitioned {
+                found.notes.push(format!(
+                    "the log has no old values of {0}, so `columns` in a `depends` on it spares nothing; \
+                     run ALTER TABLE {0} REPLICA IDENTITY FULL",
+                    member.name
+                ));
+            }
             let shows_all = tree.is_harmless(member) && sees_key;
             if !member.partitioned && !shows_all {
                 found.blind.insert(index);
