@@ -1,7 +1,47 @@
-# Alerts for Seawall. The thresholds are a start: set them from your own traffic.
+# Alerts for Seawall. The thresholds are a start: set them from your own traffic. They take the scrape job to be
+# named seawall. docs/runbook.md has an entry for each.
 groups:
   - name: seawall
     rules:
+      - alert: SeawallNodeDown
+        expr: up{job="seawall"} == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: Node {{ $labels.instance }} does not answer.
+
+      # It also fires when service discovery has dropped every target.
+      - alert: SeawallFleetDown
+        expr: absent(up{job="seawall"} == 1)
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: No node of Seawall answers.
+
+      # With every node stopped there is nothing to scrape, so this goes by what was last seen.
+      - alert: SeawallSlotIdle
+        expr: |
+          max by (origin) (last_over_time(seawall_follow_keeps_slot[7d])) == 1
+            unless max by (origin) (seawall_follow_leading) == 1
+        for: 10m
+        labels: { severity: page }
+        annotations:
+          summary: No node reads the replication slot of {{ $labels.origin }}, so its WAL grows.
+
+      - alert: SeawallReloadFailed
+        expr: seawall_config_reload_failed == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Node {{ $labels.instance }} refused its config, and runs the old one.
+
+      - alert: SeawallCacheNotOpen
+        expr: seawall_unopened > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Node {{ $labels.instance }} has caches or lists that it could not open.
+
       - alert: SeawallOriginFailing
         expr: seawall_breaker_open == 1
         for: 1m

@@ -1,20 +1,28 @@
 //! Who a request is from, for the limits that each client has.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use ipnet::IpNet;
 use serde::Deserialize;
 
-/// A client's address. For IPv6 it is the /64, since one host can use a whole network of them.
+/// A named token, or else a client's address. For IPv6 it is the /64, since one host can use a whole network of them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Who(IpAddr);
+pub(crate) enum Who {
+    Address(IpAddr),
+    Token(u64),
+}
 
 impl Who {
     /// Stands for every client while none has limits.
-    pub(crate) const ANYONE: Self = Self(IpAddr::V4(Ipv4Addr::UNSPECIFIED));
+    pub(crate) const ANYONE: Self = Self::Address(IpAddr::V4(Ipv4Addr::UNSPECIFIED));
+
+    pub(crate) fn named(token: &str) -> Self {
+        Self::Token(BuildHasherDefault::<DefaultHasher>::new().hash_one(token))
+    }
 
     pub(crate) fn at(address: IpAddr) -> Self {
-        Self(match address.to_canonical() {
+        Self::Address(match address.to_canonical() {
             IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() >> 64 << 64).into(),
             v4 => v4,
         })
@@ -22,7 +30,7 @@ impl Who {
 }
 
 /// The addresses whose `X-Forwarded-For` is believed.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(try_from = "Vec<String>")]
 pub(crate) struct TrustedProxies(Vec<IpNet>);
 

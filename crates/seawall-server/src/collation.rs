@@ -2,25 +2,78 @@
 //!
 //! Lower-casing is not enough: most of MySQL's collations also ignore accents, each in its own way.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Deref;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::digest::short_hash;
+
+/// Each collation that this process has met, by a hash of it. They are few, and are never freed.
+static KNOWN: Mutex<BTreeMap<String, Known>> = Mutex::new(BTreeMap::new());
 
 /// Maps every spelling of a text to one that the database takes to be equal.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Collation {
     pub(crate) name: String,
     /// Only the characters that do not stand for themselves.
+    #[serde(serialize_with = "in_order")]
     folds: HashMap<char, String>,
     /// Trailing spaces do not count.
     padded: bool,
 }
 
-impl PartialEq for Collation {
+/// A collation with its hash, which is all of it that is serialized.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Known(&'static (String, Collation));
+
+fn in_order<S: Serializer>(folds: &HashMap<char, String>, out: S) -> Result<S::Ok, S::Error> {
+    BTreeMap::from_iter(folds).serialize(out)
+}
+
+impl Known {
+    pub(crate) fn new(collation: Collation) -> Self {
+        let hash = short_hash(&serde_json::to_string(&collation).unwrap_or_default());
+        let mut known = KNOWN.lock();
+        *known.entry(hash.clone()).or_insert_with(|| Self(Box::leak(Box::new((hash, collation)))))
+    }
+
+    /// Those that some JSON refers to. Whoever reads it must know them first.
+    pub(crate) fn named_in(json: &str) -> Vec<&'static Collation> {
+        let known = KNOWN.lock();
+        known.iter().filter(|(hash, _)| json.contains(*hash)).map(|(_, it)| &it.0.1).collect()
+    }
+}
+
+impl Deref for Known {
+    type Target = Collation;
+
+    fn deref(&self) -> &Collation {
+        &self.0.1
+    }
+}
+
+impl PartialEq for Known {
     fn eq(&self, other: &Self) -> bool {
         self.name == other.name
     }
 }
 
-impl Eq for Collation {}
+impl Eq for Known {}
+
+impl Serialize for Known {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        self.0.0.serialize(out)
+    }
+}
+
+impl<'de> Deserialize<'de> for Known {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let known = KNOWN.lock().get(&String::deserialize(from)?).copied();
+        known.ok_or_else(|| serde::de::Error::custom("the collation is not known"))
+    }
+}
 
 impl Collation {
     /// Characters of one weight are equal, and one with no weight is ignored.

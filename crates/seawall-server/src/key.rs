@@ -4,12 +4,13 @@ use std::borrow::Cow;
 use std::fmt;
 
 use seawall::{Error, Key, MAX_KEY_BYTES};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use crate::collation::Collation;
+use crate::collation::Known;
 
-/// How one part of a key is spelled. It follows what the origin takes to be equal.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+/// How one part of a key is spelled. It follows what the origin takes to be equal. The variants'
+/// names are stored in a cache's description.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum KeyType {
     Int,
@@ -17,34 +18,24 @@ pub(crate) enum KeyType {
     Text,
     TextNocase,
     /// Only A to Z are folded, as by SQLite's `NOCASE`.
-    #[serde(skip)]
     TextAsciiNocase,
     /// Trailing spaces do not count, as in `char(n)`.
-    #[serde(skip)]
     TextPadded,
     /// Any date that PostgreSQL holds, such as `infinity`.
-    #[serde(skip)]
     Date,
     /// Any date that MySQL holds, such as `0000-00-00`.
-    #[serde(skip)]
     MysqlDate,
     /// An integer of any number of digits.
-    #[serde(skip)]
     WideInt,
     /// In SQLite, a column of integers may hold anything else too.
-    #[serde(skip)]
     IntOrText,
     /// So may a column of UUIDs.
-    #[serde(skip)]
     UuidOrText,
     /// An integer that may be too large for `Int`.
-    #[serde(skip)]
     Unsigned,
     /// Text that is equal whenever the database's collation says so.
-    #[serde(skip)]
-    Collated(&'static Collation),
+    Collated(Known),
     /// A query with no parameter has the one key [`ALL`].
-    #[serde(skip)]
     All,
 }
 
@@ -213,7 +204,7 @@ fn is_mysql_date(text: &str) -> bool {
 }
 
 /// The types of a key's parts.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct KeySpec(pub(crate) Vec<KeyType>);
 
 impl KeySpec {

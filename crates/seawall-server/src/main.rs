@@ -1,10 +1,13 @@
 //! The `seawall` binary: caches in front of a database, reached over HTTP or the Redis protocol.
 
+mod access;
 mod cli;
 mod client;
 mod collation;
 mod config;
+mod digest;
 mod drill;
+mod fleet;
 mod http;
 mod key;
 mod listen;
@@ -13,6 +16,7 @@ mod observe;
 mod origin;
 mod resp;
 mod row;
+mod secret;
 mod suggest;
 
 use std::process::ExitCode;

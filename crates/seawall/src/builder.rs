@@ -10,14 +10,14 @@ use crate::origin::AnyOrigin;
 use crate::parts::{Callbacks, Parts, Setup};
 use crate::settings::{Settings, check_name};
 use crate::store::Embedded;
+use crate::{
+    Budget, Cache, Consistency, Error, FilterOptions, Follower, HotKeyOptions, Key, Limits,
+    RequestMemory, Value,
+};
 #[cfg(feature = "redis")]
 use crate::{
     repair::store::redis::RedisFeed,
     store::redis::{Names, revision::Revision},
-};
-use crate::{
-    Budget, Cache, Consistency, Error, FilterOptions, Follower, HotKeyOptions, Key, Limits,
-    RequestMemory, Value,
 };
 
 /// Sets up a [`Cache`]. Every defence is on by default.
@@ -335,7 +335,16 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
 
     pub(crate) async fn build_on(self, backend: Backend) -> Result<Cache<K, V>, Error> {
         let Self {
-            name, origin, settings, callbacks, budget, limits, request_memory, saved, replaces, ..
+            name,
+            origin,
+            settings,
+            callbacks,
+            budget,
+            limits,
+            request_memory,
+            saved,
+            replaces,
+            ..
         } = self;
         if saved.is_some() && backend.is_shared {
             return Err(Error::config(

@@ -20,8 +20,16 @@ pub(crate) enum Loss {
 /// Each cause, its name in the store and the metrics, and its sentence in the log.
 const CAUSES: [(Loss, &str, &str); 9] = [
     (Loss::Clear, "clear", "the cache was cleared"),
-    (Loss::SoftClear, "soft_clear", "every entry became suspect, by a soft clear"),
-    (Loss::Flush, "flush", "every entry is lost: Redis was flushed, or lost the feed"),
+    (
+        Loss::SoftClear,
+        "soft_clear",
+        "each value that is cached will be loaded again when it is next read (a soft clear)",
+    ),
+    (
+        Loss::Flush,
+        "flush",
+        "every entry is lost: Redis was flushed, or lost the cache's log of changes",
+    ),
     (
         Loss::Failover,
         "failover",
@@ -31,7 +39,7 @@ const CAUSES: [(Loss, &str, &str); 9] = [
     (
         Loss::Unanswered,
         "unanswered",
-        "every entry is lost: Redis's server changed, and a node did not answer the roll call",
+        "every entry is lost: Redis's server changed, and a node did not say which writes it had made",
     ),
     (
         Loss::LongRollback,
@@ -47,7 +55,7 @@ const CAUSES: [(Loss, &str, &str); 9] = [
     (
         Loss::FellBehind,
         "fell_behind",
-        "this node's local entries are lost: it missed a part of the feed",
+        "this node dropped the values in its memory, since it missed some changes of other nodes",
     ),
 ];
 

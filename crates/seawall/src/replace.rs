@@ -84,7 +84,8 @@ impl<K: Key, V: Value> Heir for Successor<K, V> {
                 }
                 return feed.tell_heir(changes).await;
             }
-            let keys = Vec::from_iter(changes.iter().filter_map(Change::name).map(|it| Name::from(&**it)));
+            let keys =
+                Vec::from_iter(changes.iter().filter_map(Change::name).map(|it| Name::from(&**it)));
             new.drop_keys(&keys).await?;
             for change in changes {
                 match change {
@@ -120,7 +121,8 @@ impl<K: Key, V: Value> Memory<K, V> {
             if codec.shortened(&key, &entry).is_none() {
                 continue;
             }
-            let Some(hold) = self.flights.join(&key.canonical().into()).and_then(|it| it.guard) else {
+            let Some(hold) = self.flights.join(&key.canonical().into()).and_then(|it| it.guard)
+            else {
                 continue;
             };
             hold.withdraw(|| {
@@ -173,7 +175,8 @@ mod tests {
                 let replace = async {
                     pause(100).await;
                     let filter = FilterOptions::default().trust(true).verify_rate(0.0);
-                    let new = Cache::builder("rows", table.clone()).identity(identity).filter(filter);
+                    let new =
+                        Cache::builder("rows", table.clone()).identity(identity).filter(filter);
                     let new = new.replacing(&old).build().await.unwrap();
                     pause(100).await;
                     new.get(&key).await.unwrap();

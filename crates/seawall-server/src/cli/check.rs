@@ -11,8 +11,9 @@ use crate::observe::health::degraded;
 
 pub(super) async fn run(file: &Path) -> Result<()> {
     let config = Config::read(file)?;
-    let (node, mut faults) = Node::open(&config, Purpose::Check).await;
-    faults.extend(Listeners::of(&config).await.err());
+    let (node, mut faults) = Node::open(config.clone(), Purpose::Check).await;
+    let is_new = |new: &anyhow::Error| faults.iter().all(|it| it.to_string() != new.to_string());
+    faults.extend(Listeners::of(&config).await.err().filter(is_new));
     faults.extend(degraded(&node).into_iter().map(anyhow::Error::msg));
     for (name, served) in &node.caches {
         println!("ok: cache {name}: {}", served.summary);

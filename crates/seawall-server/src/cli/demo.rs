@@ -26,15 +26,18 @@ pub(super) fn run(Args { traffic, addresses }: Args) -> Result<()> {
     let best_sellers = "cache = 'products'\nscore = 'sales'\ngroup = 'category_id'";
     config.lists.insert("best_sellers".into(), toml::from_str::<ListConfig>(best_sellers)?);
     config.caches.insert("pages".into(), CacheConfig::computed());
-    serve::run(addresses.apply(config), |app, address, resp| {
-        if traffic {
-            tokio::spawn(shoppers::shop(app.clone()));
-        }
-        let redis = redis_commands(resp);
-        let products = format!("http://{address}/v1/caches/products");
-        let pages = format!("http://{address}/v1/caches/pages");
-        println!(
-            r#"
+    let config = addresses.apply(config);
+    serve::run(
+        move || Ok(config.clone()),
+        |app, address, resp| {
+            if traffic {
+                tokio::spawn(shoppers::shop(app.clone()));
+            }
+            let redis = redis_commands(resp);
+            let products = format!("http://{address}/v1/caches/products");
+            let pages = format!("http://{address}/v1/caches/pages");
+            println!(
+                r#"
 A shop of 10,000 products is being served. In another terminal, try these, and watch Cache-Status.
 
   Read a product twice. The first read queries SQLite, and the second does not:
@@ -67,8 +70,9 @@ A shop of 10,000 products is being served. In another terminal, try these, and w
 
 Ctrl-C stops the demo and removes the shop.
 "#
-        );
-    })
+            );
+        },
+    )
 }
 
 fn redis_commands(address: Option<SocketAddr>) -> String {

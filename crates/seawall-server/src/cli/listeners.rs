@@ -7,10 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tokio::net::{TcpListener, lookup_host};
 
+use crate::access::Tokens;
 use crate::config::Config;
-use crate::listen::{self, Tls, Tokens};
+use crate::listen::{self, Tls};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(super) struct Addresses {
     /// Where to listen for HTTP [default: 127.0.0.1:7480]
     #[arg(long, value_name = "ADDR")]
@@ -20,7 +21,7 @@ pub(super) struct Addresses {
     resp: Option<String>,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(super) struct TlsFiles {
     /// A certificate chain in PEM form; both listeners then speak only TLS
     #[arg(long, value_name = "FILE", requires = "tls_key")]
@@ -52,13 +53,12 @@ impl TlsFiles {
 pub(super) struct Listeners {
     pub(super) http: SocketAddr,
     pub(super) resp: Option<SocketAddr>,
-    pub(super) tokens: Tokens,
     pub(super) tls: Option<Tls>,
 }
 
 impl Listeners {
     pub(super) async fn of(config: &Config) -> Result<Self> {
-        let (server, tokens) = (&config.server, Tokens::of(&config.server)?);
+        let (server, tokens) = (&config.server, Tokens::of(config)?);
         let timeouts = Duration::from_millis(1)..=Duration::from_secs(86_400);
         ensure!(
             timeouts.contains(&server.client_timeout),
@@ -70,7 +70,11 @@ impl Listeners {
             None => None,
         };
         ensure!(http.port() == 0 || resp != Some(http), "http and resp need a port each");
-        Ok(Self { http, resp, tokens, tls: Tls::of(config)? })
+        Ok(Self { http, resp, tls: Tls::of(config)? })
+    }
+
+    pub(super) fn are_public(&self) -> bool {
+        self.resp.iter().chain([&self.http]).any(|address| !address.ip().is_loopback())
     }
 }
 
@@ -81,7 +85,8 @@ async fn resolve(text: &str, example: &str, tokens: &Tokens) -> Result<SocketAdd
     })?;
     ensure!(
         address.ip().is_loopback() || tokens.any(),
-        "listening on {address} needs a token; set SEAWALL_READ_TOKEN or SEAWALL_ADMIN_TOKEN"
+        "listening on {address} needs a token; set SEAWALL_READ_TOKEN or SEAWALL_ADMIN_TOKEN, or add a \
+         [tokens.NAME] section"
     );
     Ok(address)
 }

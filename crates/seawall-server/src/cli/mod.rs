@@ -3,12 +3,17 @@
 mod check;
 mod demo;
 mod init;
+mod invalidate;
+mod key_file;
 mod listeners;
 mod plan;
+mod remote;
 mod replay;
 mod serve;
 mod shoppers;
+mod status;
 mod unfollow;
+mod warm;
 
 use std::num::NonZeroU8;
 use std::path::PathBuf;
@@ -43,6 +48,12 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
     },
+    /// Show a node's caches and lists, the busiest first, and what is degraded
+    Status(status::Args),
+    /// Load a cache's keys ahead of their readers, with what the database has to spare
+    Warm(warm::Args),
+    /// Say that keys, tags or a whole cache have changed
+    Invalidate(invalidate::Args),
     /// Print the size of a filter, beside the classic formula
     Plan(plan::Args),
     /// Bring about each failure, with its defence off and then on
@@ -56,9 +67,12 @@ enum Command {
 pub(crate) fn run() -> Result<()> {
     match Cli::parse().command {
         Command::Demo(args) => demo::run(args),
-        Command::Serve(args) => serve::run(args.into_config()?, |_, _, _| ()),
+        Command::Serve(args) => args.run(),
         Command::Init { db } => block_on(None, init::run(db)),
         Command::Check { config } => block_on(None, check::run(&config)),
+        Command::Status(args) => block_on(None, status::run(args)),
+        Command::Warm(args) => block_on(None, warm::run(args)),
+        Command::Invalidate(args) => block_on(None, invalidate::run(args)),
         Command::Plan(args) => plan::run(args),
         Command::Drill(args) => block_on(None, crate::drill::run(args)),
         Command::Unfollow(args) => block_on(None, unfollow::run(args)),

@@ -2,32 +2,30 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use encoding_rs_io::DecodeReaderBytes;
 use futures_util::{StreamExt, stream};
 use hdrhistogram::Histogram;
 use http_body_util::BodyExt;
 use hyper::Method;
 use hyper::header::CACHE_STATUS;
 use indicatif::{ProgressBar, ProgressStyle};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
+use super::key_file::keys;
+use super::remote::{Need, Problem, Remote};
 use crate::origin::http::{Service, escape};
 
-const MAX_LINE: u64 = 1 << 16;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// A text file with one key a line
     file: PathBuf,
-    /// The server. Its token is read from SEAWALL_READ_TOKEN or SEAWALL_ADMIN_TOKEN
-    #[arg(long, default_value = "http://127.0.0.1:7480")]
-    url: String,
+    #[command(flatten)]
+    node: Remote,
     /// The cache to read
     #[arg(long, value_name = "NAME")]
     cache: String,
@@ -57,18 +55,8 @@ enum Reply {
     Problem(Problem),
 }
 
-#[derive(Deserialize)]
-struct Problem {
-    code: String,
-    detail: String,
-}
-
 pub(super) async fn run(args: Args) -> Result<()> {
-    let token = ["SEAWALL_READ_TOKEN", "SEAWALL_ADMIN_TOKEN"]
-        .iter()
-        .find_map(|name| std::env::var(name).ok());
-    let headers = token.map(|token| ("authorization".into(), format!("Bearer {}", token.trim())));
-    let server = &Service::new(&args.url, &headers.into_iter().collect())?;
+    let server = &args.node.connect(Need::Read)?.0;
     let shown = args.file.display();
     let file = File::open(&args.file).with_context(|| format!("cannot read {shown}"))?;
     let style = ProgressStyle::with_template("{bar:40} {percent}%, {eta} left")?;
@@ -97,7 +85,7 @@ pub(super) async fn run(args: Args) -> Result<()> {
                     progress.suspend(|| eprintln!("line {line} is taken for a heading: {detail}"));
                     continue;
                 }
-                "unknown_cache" | "no_route" | "cross_site" => bail!(detail),
+                "unknown_cache" | "forbidden" | "no_route" | "cross_site" => bail!(detail),
                 "unauthorized" => bail!("the server wants a token; set SEAWALL_READ_TOKEN"),
                 _ => {
                     report.errors += 1;
@@ -122,29 +110,6 @@ pub(super) async fn run(args: Args) -> Result<()> {
         }
         None => Ok(()),
     }
-}
-
-/// Each key with its line number, read as the requests go out.
-fn keys(file: impl Read) -> impl Iterator<Item = Result<(usize, String)>> {
-    let mut text = BufReader::new(DecodeReaderBytes::new(file));
-    let lines = (1..).map_while(move |number| {
-        let mut line = String::new();
-        match text.by_ref().take(MAX_LINE).read_line(&mut line) {
-            Ok(0) => None,
-            Ok(length) if length as u64 == MAX_LINE => {
-                Some(Err(anyhow!("line {number} is over 64 KiB; write one key a line")))
-            }
-            Ok(_) => Some(Ok((number, line))),
-            Err(error) => Some(Err(anyhow!("line {number}: {error}; save the file as UTF-8"))),
-        }
-    });
-    lines.flat_map(|line| match line {
-        Ok((number, line)) => {
-            let keys = line.split('\r').map(str::trim).filter(|key| !key.is_empty());
-            keys.map(|key| Ok((number, key.to_owned()))).collect()
-        }
-        Err(error) => vec![Err(error)],
-    })
 }
 
 async fn ask(server: &Service, path: &str) -> Result<Reply> {

@@ -7,20 +7,25 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use futures_util::future::{OptionFuture, join};
+use gethostname::gethostname;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::listeners::{Addresses, Listeners, TlsFiles, bind};
 use crate::config::{CacheConfig, Config, FilterConfig, OriginConfig, StoreConfig};
+use crate::fleet::nodes;
+use crate::fleet::watchers::Exchange;
 use crate::http::Http;
 use crate::listen::{self, App};
-use crate::node::{Node, Purpose};
-use crate::observe::watch::log_troubles;
+use crate::node::{Live, Node, Purpose};
+use crate::observe::losses::RecentLosses;
+use crate::observe::watch::watch;
 use crate::resp::Resp;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(group = clap::ArgGroup::new("source").required(true).multiple(true).args(["db", "config", "computed"]))]
 pub(super) struct Args {
     /// postgres://user@host/database, mysql://user@host/database, sqlite:PATH or a plain path
@@ -54,7 +59,11 @@ pub(super) struct Args {
 }
 
 impl Args {
-    pub(super) fn into_config(self) -> Result<Config> {
+    pub(super) fn run(self) -> Result<()> {
+        run(move || self.clone().into_config(), |_, _, _| ())
+    }
+
+    fn into_config(self) -> Result<Config> {
         let mut config = match (self.config, self.db) {
             (Some(file), _) => Config::read(&file)?,
             (None, Some(db)) => of_tables(db, &self.table, self.writable, self.trust_filter),
@@ -91,14 +100,19 @@ pub(super) fn cache_name(table: &str) -> String {
     table.replace(|c: char| !c.is_alphanumeric() && !"_-. $".contains(c), "_")
 }
 
-/// Serves until SIGTERM or Ctrl-C. `ready` is told the addresses once requests are taken.
+/// Serves until SIGTERM or Ctrl-C. The config is read again at each reload, and `ready` is told the
+/// addresses once requests are taken.
 pub(super) fn run(
-    config: Config,
+    read_config: impl Fn() -> Result<Config> + Send + Sync + 'static,
     ready: impl FnOnce(&Arc<App>, SocketAddr, Option<SocketAddr>),
 ) -> Result<()> {
+    let config = read_config()?;
     super::block_on(config.server.threads, async {
-        let Listeners { http, resp, tokens, tls } = Listeners::of(&config).await?;
-        let (mut node, faults) = Node::open(&config, Purpose::Serve).await;
+        // From here on, a SIGHUP that comes early waits for its reload.
+        let hangup = signal(SignalKind::hangup())?;
+        let listeners = Listeners::of(&config).await?;
+        let (is_public, Listeners { http, resp, tls }) = (listeners.are_public(), listeners);
+        let (mut node, faults) = Node::open(config.clone(), Purpose::Serve).await;
         faults.into_iter().try_for_each(Err)?;
         let bound = bind(http, "--http")
             .and_then(|http| Ok((http, resp.map(|resp| bind(resp, "--resp")).transpose()?)))
@@ -110,18 +124,13 @@ pub(super) fn run(
         let (http, resp) = bound?;
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        for (name, served) in &node.caches {
-            tracing::info!("cache {name}: {}", served.summary);
-        }
-        for (name, listed) in &node.lists {
-            tracing::info!("list {name}: {}", listed.summary);
-        }
-        for note in &node.notes {
-            tracing::warn!("{note}");
-        }
+        node.log_news(None);
         let app = Arc::new(App {
-            node,
-            tokens,
+            name: format!("{} ({})", gethostname().display(), http.local_addr()?),
+            memory: node.memory.clone(),
+            lender: node.lender.clone(),
+            live: Live::new(node, Box::new(read_config), is_public),
+            losses: RecentLosses::default(),
             tls,
             connections: TaskTracker::new(),
             max_connections: connection_limit(config.server.max_connections.get()),
@@ -129,11 +138,8 @@ pub(super) fn run(
             started: Instant::now(),
             draining: CancellationToken::new(),
         });
+        let posting = start_upkeep(&app, hangup).await;
         let secure = if app.tls.is_some() { "s" } else { "" };
-        if app.tls.is_some() {
-            tokio::spawn(reload_on(signal(SignalKind::hangup())?, app.clone()));
-        }
-        tokio::spawn(log_troubles(app.clone()));
         let resp_address = resp.as_ref().map(TcpListener::local_addr).transpose()?;
         if let Some(address) = resp_address {
             tracing::info!("taking Redis clients at redis{secure}://{address}");
@@ -147,18 +153,32 @@ pub(super) fn run(
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
-        tracing::info!("draining");
+        tracing::info!("stopping: draining the requests that are under way");
         app.draining.cancel();
         serving.await?;
-        app.node.shutdown().await;
-        app.node.save_snapshot();
-        Ok(())
+        app.live.shutdown().await;
+        app.live.node().save_snapshot();
+        Ok(posting.await?)
     })
 }
 
+/// Gives the one task that has something left to do once the node drains.
+async fn start_upkeep(app: &Arc<App>, hangup: Signal) -> JoinHandle<()> {
+    tokio::spawn(reload_on(hangup, app.clone()));
+    tokio::spawn(watch(app.clone()));
+    tokio::spawn(app.live.clone().mend());
+    if let Some(store) = app.live.node().store.clone() {
+        let mut exchange = Exchange::new(app.live.clone(), store);
+        let _ = exchange.announce().await;
+        tokio::spawn(app.draining.clone().run_until_cancelled_owned(exchange.run()));
+    }
+    tokio::spawn(nodes::keep_posting(app.clone()))
+}
+
 async fn reload_on(mut hangup: Signal, app: Arc<App>) {
-    while let (Some(()), Some(tls)) = (hangup.recv().await, &app.tls) {
-        tls.reload();
+    while hangup.recv().await.is_some() {
+        // It logs its own outcome.
+        let _ = app.reload().await;
     }
 }
 

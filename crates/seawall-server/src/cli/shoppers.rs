@@ -18,7 +18,8 @@ const ON_SALE: [u32; 4] = [4242, 1007, 360, 9001];
 
 /// Sends up to about 12,000 reads a second, and fewer if the machine cannot, until the node drains.
 pub(super) async fn shop(app: Arc<App>) {
-    let (products, categories) = (&app.node.caches["products"], &app.node.caches["categories"]);
+    let node = app.live.node();
+    let (products, categories) = (&node.caches["products"], &node.caches["categories"]);
     let (started, mut ticks) = (Instant::now(), interval(TICK));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     while !app.draining.is_cancelled() {

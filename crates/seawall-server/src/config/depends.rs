@@ -1,10 +1,10 @@
 //! A `[[caches.NAME.depends]]` section.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::one_or_more;
 
-#[derive(Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct DependsConfig {
     pub(crate) table: String,

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::key::KeySpec;
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct HotKeysConfig {
     detect: Option<bool>,
@@ -15,7 +15,7 @@ pub(crate) struct HotKeysConfig {
     keys: Vec<Spelling>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, PartialEq, Deserialize)]
 #[serde(untagged, expecting = "write each key as a whole number or in quotes")]
 enum Spelling {
     Number(i64),

@@ -4,9 +4,11 @@ mod depends;
 mod file;
 mod hot_keys;
 mod list;
+mod restart;
+mod token;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -15,15 +17,18 @@ use serde::{Deserialize, Deserializer};
 
 pub(crate) use self::depends::DependsConfig;
 pub(crate) use self::list::{ListConfig, Order};
+pub(crate) use self::token::{Right, TokenConfig};
 use crate::client::TrustedProxies;
 use crate::key::KeyType;
+use crate::secret::Password;
 
 type Span = Option<Serde<Duration>>;
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
     pub(crate) server: ServerConfig,
+    pub(crate) tokens: BTreeMap<String, TokenConfig>,
     pub(crate) store: Option<StoreConfig>,
     pub(crate) limits: LimitsConfig,
     pub(crate) origins: BTreeMap<String, OriginConfig>,
@@ -34,7 +39,7 @@ pub(crate) struct Config {
     pub(crate) folder: PathBuf,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct ServerConfig {
     pub(crate) http: String,
@@ -71,24 +76,26 @@ impl Default for ServerConfig {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct StoreConfig {
     pub(crate) url: String,
+    pub(crate) password: Option<String>,
+    pub(crate) password_file: Option<PathBuf>,
     pub(crate) prefix: Option<String>,
     pub(crate) timeout: Span,
     pub(crate) nodes: Option<u32>,
     pub(crate) after_failover: Option<AfterFailover>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum AfterFailover {
     Repair,
     Clear,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct LimitsConfig {
     pub(crate) client: Option<u32>,
@@ -97,10 +104,12 @@ pub(crate) struct LimitsConfig {
     pub(crate) store: Option<u32>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct OriginConfig {
     pub(crate) url: String,
+    pub(crate) password: Option<String>,
+    pub(crate) password_file: Option<PathBuf>,
     pub(crate) timeout: Span,
     pub(crate) concurrency: Option<u32>,
     pub(crate) adaptive: Option<bool>,
@@ -114,7 +123,7 @@ pub(crate) struct OriginConfig {
     pub(crate) headers: BTreeMap<String, String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct CacheConfig {
     pub(crate) origin: Option<String>,
@@ -136,7 +145,7 @@ pub(crate) struct CacheConfig {
     pub(crate) keys_path: Option<String>,
     #[serde(deserialize_with = "one_or_more")]
     pub(crate) key: Vec<String>,
-    #[serde(deserialize_with = "one_or_more")]
+    #[serde(deserialize_with = "key_types")]
     pub(crate) key_type: Vec<KeyType>,
     pub(crate) writable: bool,
     #[serde(deserialize_with = "one_or_more")]
@@ -160,7 +169,28 @@ pub(crate) struct CacheConfig {
     pub(crate) hot_keys: hot_keys::HotKeysConfig,
 }
 
+impl OriginConfig {
+    pub(crate) fn password(&self, folder: &Path) -> anyhow::Result<Password> {
+        Password::of(self.password.as_ref(), self.password_file.as_ref(), folder)
+    }
+
+    /// Whether the two read one log in the same way, whatever their budgets.
+    pub(crate) fn follows_like(&self, other: &Self) -> bool {
+        let Self { timeout, concurrency, adaptive, rate, wait, .. } = *self;
+        *self == Self { timeout, concurrency, adaptive, rate, wait, ..other.clone() }
+    }
+}
+
 impl CacheConfig {
+    /// The fields that the database is asked about when the cache is opened, as text to compare.
+    pub(crate) fn source(&self) -> String {
+        let rows = (&self.table, &self.columns, &self.condition, self.load(), &self.path);
+        let many = (self.many, &self.order_by, self.max_rows);
+        let keys = (&self.key, &self.key_type, self.keys(), &self.keys_path);
+        let changes = (&self.tables, &self.depends, &self.tags, self.writable);
+        serde_json::json!([self.computed, rows, many, keys, changes, self.max_value()]).to_string()
+    }
+
     pub(crate) fn computed() -> Self {
         Self { computed: true, ..Self::default() }
     }
@@ -212,7 +242,7 @@ impl CacheConfig {
     }
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Consistency {
     Local,
@@ -220,7 +250,7 @@ pub(crate) enum Consistency {
     Strict,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct FilterConfig {
     pub(crate) enabled: Option<bool>,
@@ -252,6 +282,26 @@ pub(crate) fn toml_key(name: &str) -> String {
 
 fn bare(sql: &str) -> &str {
     sql.trim().trim_end_matches(';')
+}
+
+/// The key types that a config can name. The others come only from a column.
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum StatedKeyType {
+    Int,
+    Uuid,
+    Text,
+    TextNocase,
+}
+
+fn key_types<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<KeyType>, D::Error> {
+    let kind = |stated| match stated {
+        StatedKeyType::Int => KeyType::Int,
+        StatedKeyType::Uuid => KeyType::Uuid,
+        StatedKeyType::Text => KeyType::Text,
+        StatedKeyType::TextNocase => KeyType::TextNocase,
+    };
+    Ok(one_or_more(deserializer)?.into_iter().map(kind).collect())
 }
 
 /// Takes `"a"` as `["a"]`.

@@ -91,6 +91,8 @@ pub(super) struct Timeline {
     pub(super) peak_concurrency: Vec<u32>,
     /// Among the reads that were sent in the step.
     pub(super) slowest_ms: Vec<f64>,
+    /// Among the reads that were sent up to the step's end.
+    pub(super) wrong_so_far: Vec<u32>,
 }
 
 impl Report {
@@ -238,6 +240,7 @@ impl Timeline {
             origin_queries: vec![0; steps],
             peak_concurrency: vec![0; steps],
             slowest_ms: vec![0.0; steps],
+            wrong_so_far: vec![0; steps],
         };
         for (event, next) in events.iter().zip(events.iter().skip(1).chain(events.last())) {
             timeline.origin_queries[step(event.at)] += u32::from(event.query);
@@ -248,6 +251,9 @@ impl Timeline {
         for read in reads {
             let slowest = &mut timeline.slowest_ms[step(read.sent)];
             *slowest = slowest.max(millis(read.took));
+            if read.verdict == Verdict::Wrong {
+                timeline.wrong_so_far[step(read.sent)..].iter_mut().for_each(|wrong| *wrong += 1);
+            }
         }
         timeline
     }

@@ -8,7 +8,7 @@ const STYLE: &str =
 /// A plot's size, and the room for its labels.
 const WIDTH: f64 = 340.0;
 const HEIGHT: f64 = 140.0;
-const LEFT: f64 = 42.0;
+const LEFT: f64 = 52.0;
 const TOP: f64 = 8.0;
 const BOTTOM: f64 = HEIGHT - 20.0;
 
@@ -37,7 +37,8 @@ fn section(drill: &Outcome) -> String {
     let Outcome { name, failure, off, on, .. } = drill;
     let headings = Run::COLUMNS.map(|column| format!("<th>{column}</th>")).concat();
     let rows = [("off", off), ("on", on)].map(|(state, run)| {
-        let cells = run.cells().map(|cell| format!("<td>{cell}</td>")).concat();
+        let cell = |(cell, column)| format!(r#"<td data-column="{column}">{cell}</td>"#);
+        let cells: String = run.cells().into_iter().zip(Run::COLUMNS).map(cell).collect();
         format!(r#"<tr><th><b class="{state}">{state}</b> {}</th>{cells}</tr>"#, run.defence)
     });
     let scaled = |counts: &[u32], by: f64| counts.iter().map(|&n| f64::from(n) * by).collect();
@@ -56,12 +57,22 @@ fn section(drill: &Outcome) -> String {
         let failed = |run: &Run| Some(run.watched.as_ref()?.unanswered_percent.clone());
         plots.insert(0, plot(title, drill, |run| failed(run).unwrap_or_default()));
     }
+    match *name {
+        "write-race" | "failover" => {
+            plots.insert(
+                0,
+                plot("Wrong answers so far", drill, |run| scaled(&run.timeline.wrong_so_far, 1.0)),
+            );
+        }
+        "hot-key" if !on.shard_calls.is_empty() => plots.insert(0, shards(drill)),
+        _ => {}
+    }
     let remarks: String = drill.remarks().iter().map(|it| format!("<p>{it}</p>")).collect();
     format!(
         r#"<section class="card" id="{name}">
 <header><div><h2>{}</h2><p>{failure}</p></div>{}</header>
 <div class="plots">{}</div>
-<div class="scroll"><table><tr><td></td>{headings}</tr>{}</table></div>{remarks}
+<table><tr class="columns"><td></td>{headings}</tr>{}</table>{remarks}
 </section>
 "#,
         name.replace('-', " "),
@@ -95,7 +106,7 @@ fn plot(title: &str, drill: &Outcome, series: impl Fn(&Run) -> Vec<f64>) -> Stri
     let lines = [("off", series(&drill.off)), ("on", series(&drill.on))];
     let steps = lines[0].1.len().max(lines[1].1.len()).max(2);
     let top = ceiling(lines.iter().flat_map(|(_, line)| line).copied().fold(0.0, f64::max));
-    let x = |step: usize| LEFT + (WIDTH - LEFT - 8.0) * step as f64 / (steps - 1) as f64;
+    let x = |step: usize| LEFT + (WIDTH - LEFT - 14.0) * step as f64 / (steps - 1) as f64;
     let y = |value: f64| BOTTOM - (BOTTOM - TOP) * value / top;
     let mut marks = String::new();
     for value in [0.0, top / 2.0, top] {
@@ -119,6 +130,34 @@ fn plot(title: &str, drill: &Outcome, series: impl Fn(&Run) -> Vec<f64>) -> Stri
             r#"<polygon class="{state}" points="{LEFT},{BOTTOM} {points}{end:.1},{BOTTOM}"/><polyline class="{state}" points="{points}"/>"#
         );
     }
+    figure(title, &marks)
+}
+
+/// A bar for each shard of the store, off and then on.
+fn shards(drill: &Outcome) -> String {
+    let runs = [("off", &drill.off), ("on", &drill.on)];
+    let calls = runs
+        .iter()
+        .flat_map(|(state, run)| run.shard_calls.iter().map(move |calls| (state, *calls)));
+    let (count, most) =
+        (calls.clone().count() as f64, calls.clone().map(|it| it.1).max().unwrap_or(0));
+    let bar = |(at, (state, calls)): (usize, (&&str, u64))| {
+        let (room, height) =
+            (WIDTH / count, (BOTTOM - TOP - 12.0) * calls as f64 / most.max(1) as f64);
+        let (middle, top) = ((at as f64 + 0.5) * room, BOTTOM - height);
+        format!(
+            r#"<rect class="{state}" x="{:.1}" y="{top:.1}" width="{:.1}" height="{height:.1}"/><text x="{middle:.1}" y="{:.1}" text-anchor="middle">{}</text><text x="{middle:.1}" y="{}" text-anchor="middle">{state}</text>"#,
+            middle - room / 3.0,
+            room / 1.5,
+            top - 4.0,
+            grouped(calls),
+            HEIGHT - 4.0
+        )
+    };
+    figure("Calls to each shard", &String::from_iter(calls.enumerate().map(bar)))
+}
+
+fn figure(title: &str, marks: &str) -> String {
     format!(
         r#"<figure><figcaption>{title}</figcaption><svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{title}">{marks}</svg></figure>"#
     )

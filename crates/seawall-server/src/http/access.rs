@@ -1,4 +1,4 @@
-//! Who may read and who may write.
+//! Who a request is from, and what it may do.
 //!
 //! With no token the server listens on loopback only, where the one stranger who can reach it is
 //! a web page in a browser on the same machine. Browsers say where a request comes from, and a
@@ -11,27 +11,26 @@ use axum::extract::FromRequestParts;
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, StatusCode, Uri};
+use percent_encoding::percent_decode_str;
 
 use super::App;
 use super::problem::Problem;
+use crate::access::{Grant, Right, Tokens};
 use crate::client::Who;
-use crate::listen::{Role, Tokens};
+use crate::node::{Node, Served};
 
 impl Tokens {
-    /// Whether the request may do everything, or only read.
-    pub(super) fn is_admin(&self, headers: &HeaderMap) -> Result<bool, Problem> {
-        if !self.any() {
+    pub(super) fn grant_to(&self, headers: &HeaderMap) -> Result<&Arc<Grant>, Problem> {
+        if !self.any() && !is_local_program(headers) {
             let detail =
                 "with no token set, only programs on this machine are served, as localhost";
-            let refusal = || Problem::new(StatusCode::FORBIDDEN, "cross_site", detail);
-            return is_local_program(headers).then_some(true).ok_or_else(refusal);
+            return Err(Problem::new(StatusCode::FORBIDDEN, "cross_site", detail));
         }
         let given =
             headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let role = given.and_then(|(_, token)| self.role(token.trim().as_bytes()));
-        role.map(|role| role == Role::Admin).ok_or_else(|| {
+        self.grant(given.map_or(b"", |(_, token)| token.trim().as_bytes())).ok_or_else(|| {
             let detail = "send a valid token, as Authorization: Bearer TOKEN";
             Problem::new(StatusCode::UNAUTHORIZED, "unauthorized", detail)
         })
@@ -56,28 +55,37 @@ fn names_loopback(host: &[u8]) -> bool {
         || name.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }
 
-/// Proof that the request may read, and whose limits it counts against.
-pub(super) struct MayRead(pub(super) Who);
+/// A request whose token is good. It is the only way to a cache.
+pub(super) struct Access {
+    /// The node that was in use when the request came.
+    pub(super) node: Arc<Node>,
+    pub(super) grant: Arc<Grant>,
+    /// Whose limits it counts against.
+    pub(super) who: Who,
+}
 
-/// Proof that the request may write and invalidate.
-pub(super) struct MayWrite;
+impl Access {
+    /// The cache in `/v1/caches/{cache}/...`.
+    pub(super) fn cache(&self, uri: &Uri, right: Right) -> Result<&Arc<Served>, Problem> {
+        self.grant.require(right)?;
+        let name = percent_decode_str(uri.path().split('/').nth(3).unwrap_or_default());
+        Ok(self.node.served(&self.grant, &name.decode_utf8_lossy())?)
+    }
 
-impl FromRequestParts<Arc<App>> for MayRead {
-    type Rejection = Problem;
-
-    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Problem> {
-        app.tokens
-            .is_admin(&parts.headers)
-            .map(|_| Self(parts.extensions.get().copied().unwrap_or(Who::ANYONE)))
+    /// As much of the node as the request may read.
+    pub(super) fn view(&self) -> Result<Arc<Node>, Problem> {
+        self.grant.require(Right::Read)?;
+        Ok(self.node.seen_by(&self.grant))
     }
 }
 
-impl FromRequestParts<Arc<App>> for MayWrite {
+impl FromRequestParts<Arc<App>> for Access {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Problem> {
-        let refusal =
-            || Problem::new(StatusCode::FORBIDDEN, "forbidden", "this needs the admin token");
-        app.tokens.is_admin(&parts.headers)?.then_some(Self).ok_or_else(refusal)
+        let node = app.live.node();
+        let grant = node.tokens.grant_to(&parts.headers)?.clone();
+        let who = grant.client().or(parts.extensions.get().copied()).unwrap_or(Who::ANYONE);
+        Ok(Self { node, grant, who })
     }
 }

@@ -17,9 +17,10 @@ use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use super::App;
-use super::access::{MayRead, MayWrite};
+use super::access::Access;
 use super::problem::Problem;
 use super::shapes::{self, CachePath};
+use crate::access::Right;
 use crate::key::KeySpec;
 use crate::node::{ensure_batch_fits, ensure_reply_fits, memory_for};
 use crate::row::{Row, is_json};
@@ -128,20 +129,20 @@ fn base64<S: Serializer>(bytes: &[u8], out: S) -> Result<S::Ok, S::Error> {
     responses((status = 200, description = "A result for each key, in order", body = Results)),
 )]
 pub(super) async fn read(
-    MayRead(who): MayRead,
+    access: Access,
     State(app): State<Arc<App>>,
     uri: Uri,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Problem> {
-    let served = app.cache(&uri)?;
+    let served = access.cache(&uri, Right::Read)?;
     let usage = r#"send {"keys": [...]}"#;
     let (Named::Keys(asked), _memory) = named(&app, &headers, body, usage).await? else {
         return Err(Problem::bad_request(usage));
     };
     let keys: Vec<_> = asked.iter().map(|text| canonical(&served.key, text)).collect();
     let valid: Vec<String> = keys.iter().flatten().cloned().collect();
-    let mut found = served.cache.client(who).lookup_many(&valid).await?.into_iter();
+    let mut found = served.cache.client(access.who).lookup_many(&valid).await?.into_iter();
     let answers: Vec<_> = keys
         .into_iter()
         .filter_map(|key| key.map_or_else(|e| Some(Err(e)), |_| found.next()))
@@ -163,13 +164,13 @@ pub(super) async fn read(
     responses((status = 204, description = "They are invalidated")),
 )]
 pub(super) async fn invalidate(
-    _: MayWrite,
+    access: Access,
     State(app): State<Arc<App>>,
     uri: Uri,
     headers: HeaderMap,
     body: Body,
 ) -> Result<StatusCode, Problem> {
-    let served = app.cache(&uri)?;
+    let served = access.cache(&uri, Right::Invalidate)?;
     let usage = r#"send {"keys": [...]}, {"tags": [...]} or {"all": true}"#;
     let (named, _memory) = named(&app, &headers, body, usage).await?;
     match named {

@@ -13,11 +13,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::access::{MayRead, MayWrite};
+use super::access::Access;
 use super::problem::Problem;
 use super::shapes::{self, KeyPath};
 use super::{App, keys, request};
-use crate::node::computed::{Computed, Fetched, OnlyIf, parse_token, wait_of};
+use crate::access::Right;
+use crate::node::computed::{Computed, Fetched, OnlyIf, wait_of};
 use crate::row::Row;
 
 const STATE: HeaderName = HeaderName::from_static("seawall-state");
@@ -124,16 +125,17 @@ fn done(done: bool) -> Outcome {
     ),
 )]
 pub(super) async fn fetch(
-    _: MayWrite,
-    MayRead(who): MayRead,
+    access: Access,
     State(app): State<Arc<App>>,
     uri: Uri,
 ) -> Result<Response, Problem> {
-    let (computed, key, Fetching { wait_ms, parent }) = target(&app, &uri)?;
-    let parent = parent.map(|text| parse_token(text.as_bytes())).transpose()?;
-    let (node, wait) = ((&app.node, &app.draining), wait_of(wait_ms.unwrap_or(0))?);
+    let (computed, key, Fetching { wait_ms, parent }) = target(&access, &uri)?;
+    access.grant.require(Right::Read)?;
+    let parent =
+        parent.map(|text| access.node.parent(&access.grant, text.as_bytes())).transpose()?;
+    let wait = wait_of(wait_ms.unwrap_or(0))?;
     let Fetched { state, found, token, span } =
-        computed.fetch(node, who, &key, wait, parent).await?;
+        computed.fetch(&app.draining, access.who, &key, wait, parent.flatten()).await?;
     let mut response = match (found, &token) {
         (Some(found), _) => keys::answer(&app, found),
         (None, Some(_)) => StatusCode::NO_CONTENT.into_response(),
@@ -161,8 +163,8 @@ pub(super) async fn fetch(
     request_body(content = String, content_type = "application/octet-stream"),
     responses((status = 200, description = "Not done if the token was no longer good", body = Done)),
 )]
-pub(super) async fn fill(_: MayWrite, State(app): State<Arc<App>>, request: Request) -> Outcome {
-    let (computed, key, Filling { token, ttl_ms, tag }) = target(&app, request.uri())?;
+pub(super) async fn fill(access: Access, State(app): State<Arc<App>>, request: Request) -> Outcome {
+    let (computed, key, Filling { token, ttl_ms, tag }) = target(&access, request.uri())?;
     let token = computed.token(&key, token.as_bytes())?;
     let (row, _memory) = value(&app, computed, request, tag).await?;
     done(computed.0.cache.fill(&token, Some(row), ttl_ms.map(span)).await?)
@@ -175,8 +177,8 @@ pub(super) async fn fill(_: MayWrite, State(app): State<Arc<App>>, request: Requ
     params(KeyPath, Absence),
     responses((status = 200, description = "Not done if the token was no longer good", body = Done)),
 )]
-pub(super) async fn absent(_: MayWrite, State(app): State<Arc<App>>, uri: Uri) -> Outcome {
-    let (computed, key, Absence { token, ttl_ms }) = target(&app, &uri)?;
+pub(super) async fn absent(access: Access, uri: Uri) -> Outcome {
+    let (computed, key, Absence { token, ttl_ms }) = target(&access, &uri)?;
     let token = computed.token(&key, token.as_bytes())?;
     done(computed.0.cache.fill(&token, None, ttl_ms.map(span)).await?)
 }
@@ -188,8 +190,8 @@ pub(super) async fn absent(_: MayWrite, State(app): State<Arc<App>>, uri: Uri) -
     params(KeyPath, Renewal),
     responses((status = 200, description = "Not done if the token was no longer good", body = Done)),
 )]
-pub(super) async fn renew(_: MayWrite, State(app): State<Arc<App>>, uri: Uri) -> Outcome {
-    let (computed, key, Renewal { token }) = target(&app, &uri)?;
+pub(super) async fn renew(access: Access, uri: Uri) -> Outcome {
+    let (computed, key, Renewal { token }) = target(&access, &uri)?;
     done(computed.0.cache.renew(&computed.token(&key, token.as_bytes())?).await?)
 }
 
@@ -200,8 +202,8 @@ pub(super) async fn renew(_: MayWrite, State(app): State<Arc<App>>, uri: Uri) ->
     params(KeyPath, Release),
     responses((status = 200, description = "Not done if the token was no longer good", body = Done)),
 )]
-pub(super) async fn release(_: MayWrite, State(app): State<Arc<App>>, uri: Uri) -> Outcome {
-    let (computed, key, Release { token, unused }) = target(&app, &uri)?;
+pub(super) async fn release(access: Access, uri: Uri) -> Outcome {
+    let (computed, key, Release { token, unused }) = target(&access, &uri)?;
     let token = computed.token(&key, token.as_bytes())?;
     done(computed.release(&token, unused.unwrap_or_default()).await?)
 }
@@ -214,8 +216,8 @@ pub(super) async fn release(_: MayWrite, State(app): State<Arc<App>>, uri: Uri) 
     request_body(content = String, content_type = "application/octet-stream"),
     responses((status = 200, description = "Not done if `only_if` did not hold", body = Done)),
 )]
-pub(super) async fn set(_: MayWrite, State(app): State<Arc<App>>, request: Request) -> Outcome {
-    let (computed, key, Setting { ttl_ms, only_if }) = target(&app, request.uri())?;
+pub(super) async fn set(access: Access, State(app): State<Arc<App>>, request: Request) -> Outcome {
+    let (computed, key, Setting { ttl_ms, only_if }) = target(&access, request.uri())?;
     request::ensure_unconditional(request.headers())?;
     let (row, _memory) = value(&app, computed, request, Vec::new()).await?;
     done(computed.set(&key, row, ttl_ms.map(span), only_if).await?)
@@ -228,12 +230,8 @@ pub(super) async fn set(_: MayWrite, State(app): State<Arc<App>>, request: Reque
     params(KeyPath, Increment),
     responses((status = 200, description = "The new number", body = i64, content_type = "application/json")),
 )]
-pub(super) async fn increment(
-    _: MayWrite,
-    State(app): State<Arc<App>>,
-    uri: Uri,
-) -> Result<Json<i64>, Problem> {
-    let (computed, key, Increment { by }) = target(&app, &uri)?;
+pub(super) async fn increment(access: Access, uri: Uri) -> Result<Json<i64>, Problem> {
+    let (computed, key, Increment { by }) = target(&access, &uri)?;
     Ok(Json(computed.increment(&key, by.unwrap_or(1)).await?))
 }
 
@@ -244,17 +242,17 @@ pub(super) async fn increment(
     params(KeyPath, Expiry),
     responses((status = 200, description = "Not done if there was nothing to change", body = Done)),
 )]
-pub(super) async fn expire(_: MayWrite, State(app): State<Arc<App>>, uri: Uri) -> Outcome {
-    let (computed, key, Expiry { ttl_ms }) = target(&app, &uri)?;
+pub(super) async fn expire(access: Access, uri: Uri) -> Outcome {
+    let (computed, key, Expiry { ttl_ms }) = target(&access, &uri)?;
     done(computed.expire(&key, ttl_ms.map(Duration::from_millis)).await?)
 }
 
 /// The cache, the key and the parameters that a request names.
 fn target<'a, P: DeserializeOwned>(
-    app: &'a App,
+    access: &'a Access,
     uri: &Uri,
 ) -> Result<(Computed<'a>, String, P), Problem> {
-    let served = app.cache(uri)?;
+    let served = access.cache(uri, Right::Fill)?;
     let (computed, key) = (served.computed()?, request::key(uri, served)?.into_owned());
     let parameters = serde_html_form::from_str(uri.query().unwrap_or_default());
     Ok((computed, key, parameters.map_err(Problem::bad_request)?))

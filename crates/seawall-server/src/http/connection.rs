@@ -50,11 +50,12 @@ impl Face for Http {
 
     async fn converse(&self, stream: Stream, peer: SocketAddr) {
         let service = service_fn(|mut request: Request<Incoming>| {
-            let who = self.app.node.proxies.as_ref().map_or(Who::ANYONE, |proxies| {
+            let node = self.app.live.glance();
+            let who = node.proxies.as_ref().map_or(Who::ANYONE, |proxies| {
                 let lines = request.headers().get_all("x-forwarded-for").iter();
                 proxies.client(peer.ip(), lines.map(HeaderValue::as_bytes))
             });
-            if let Some(response) = keys::hit(&self.app, who, &request) {
+            if let Some(response) = keys::hit(&self.app, &node, who, &request) {
                 return Either::Left(ready(Ok(response)));
             }
             request.extensions_mut().insert(who);

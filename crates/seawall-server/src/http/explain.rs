@@ -1,16 +1,14 @@
 //! What a cache holds for one key.
 
-use std::sync::Arc;
-
 use axum::Json;
-use axum::extract::State;
 use axum::http::Uri;
 use seawall::Explanation;
 
-use super::access::MayRead;
+use super::access::Access;
 use super::problem::Problem;
+use super::request;
 use super::shapes::{self, KeyPath};
-use super::{App, request};
+use crate::access::Right;
 
 /// Explain a key
 ///
@@ -21,12 +19,8 @@ use super::{App, request};
     params(KeyPath),
     responses((status = 200, description = "How the key stands", body = shapes::Explanation)),
 )]
-pub(super) async fn explain(
-    MayRead(who): MayRead,
-    State(app): State<Arc<App>>,
-    uri: Uri,
-) -> Result<Json<Explanation>, Problem> {
-    let served = app.cache(&uri)?;
+pub(super) async fn explain(access: Access, uri: Uri) -> Result<Json<Explanation>, Problem> {
+    let served = access.cache(&uri, Right::Read)?;
     let key = request::key(&uri, served)?.into_owned();
-    Ok(Json(served.cache.client(who).explain(&key).await?))
+    Ok(Json(served.cache.client(access.who).explain(&key).await?))
 }

@@ -12,24 +12,27 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use seawall::{Error, ErrorKind, Lookup};
 
-use super::access::{MayRead, MayWrite};
+use super::access::Access;
 use super::cache_status::status_of;
 use super::problem::Problem;
 use super::shapes::{self, KeyPath};
 use super::{App, request};
+use crate::access::Right;
 use crate::client::Who;
-use crate::node::Lent;
+use crate::node::{Lent, Node};
 use crate::row::Row;
 
 /// Answers a read of a value in local memory, which is most requests, without the router's work.
 /// Anything else, errors included, is left to the routes.
-pub(super) fn hit<B>(app: &App, who: Who, request: &Request<B>) -> Option<Response> {
+pub(super) fn hit<B>(app: &App, node: &Node, who: Who, request: &Request<B>) -> Option<Response> {
     let uri = request.uri();
     let (name, rest) = uri.path().strip_prefix("/v1/caches/")?.split_once('/')?;
-    let served = app.node.caches.get(name).filter(|_| rest.starts_with("keys/"))?;
-    if request.method() != Method::GET || app.tokens.is_admin(request.headers()).is_err() {
+    let served = node.caches.get(name).filter(|_| rest.starts_with("keys/"))?;
+    let grant = node.tokens.grant_to(request.headers()).ok()?;
+    if request.method() != Method::GET || !grant.sees(name) || grant.require(Right::Read).is_err() {
         return None;
     }
+    let who = grant.client().unwrap_or(who);
     Some(answer(app, served.lookup_local(who, &request::key(uri, served).ok()?)?))
 }
 
@@ -47,20 +50,20 @@ pub(super) fn hit<B>(app: &App, who: Who, request: &Request<B>) -> Option<Respon
     )),
 )]
 pub(super) async fn read(
-    MayRead(who): MayRead,
+    access: Access,
     State(app): State<Arc<App>>,
     uri: Uri,
 ) -> Result<Response, Problem> {
-    let served = app.cache(&uri)?;
+    let served = access.cache(&uri, Right::Read)?;
     Ok(served
-        .lookup(who, &request::key(&uri, served)?)
+        .lookup(access.who, &request::key(&uri, served)?)
         .await
         .map_or_else(failure, |found| answer(&app, found)))
 }
 
 pub(super) fn answer(app: &App, found: Lookup<Row>) -> Response {
     let status = HeaderValue::try_from(cache_status(&found));
-    let mut response = match found.into_value().map(|row| app.node.lender.lend(row)) {
+    let mut response = match found.into_value().map(|row| app.lender.lend(row)) {
         Some(Ok(row)) => value(row),
         Some(Err(refusal)) => return failure(refusal),
         None => absent(),
@@ -87,12 +90,12 @@ fn failure(error: Error) -> Response {
     ),
 )]
 pub(super) async fn put(
-    _: MayWrite,
+    access: Access,
     State(app): State<Arc<App>>,
     request: Request,
 ) -> Result<Response, Problem> {
     let (head, body) = request.into_parts();
-    let served = app.cache(&head.uri)?;
+    let served = access.cache(&head.uri, Right::Write)?;
     served.ensure_writable()?;
     request::ensure_unconditional(&head.headers)?;
     let key = request::key(&head.uri, served)?.into_owned();
@@ -115,12 +118,11 @@ pub(super) async fn put(
     responses((status = 204, description = "The row is gone, or was never there")),
 )]
 pub(super) async fn delete(
-    _: MayWrite,
-    State(app): State<Arc<App>>,
+    access: Access,
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
-    let served = app.cache(&uri)?;
+    let served = access.cache(&uri, Right::Write)?;
     served.ensure_writable()?;
     request::ensure_unconditional(&headers)?;
     served.cache.delete(&request::key(&uri, served)?.into_owned()).await?;

@@ -13,10 +13,11 @@ use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
 
 use super::App;
-use super::access::MayRead;
+use super::access::Access;
 use super::cache_status::status_of;
 use super::problem::Problem;
 use super::shapes;
+use crate::access::Right;
 use crate::node::ensure_reply_fits;
 
 #[derive(Deserialize, IntoParams)]
@@ -58,12 +59,14 @@ struct Item<'a> {
     responses((status = 200, description = "The rows, best first", body = Page)),
 )]
 pub(super) async fn page(
-    MayRead(who): MayRead,
+    access: Access,
     State(app): State<Arc<App>>,
     uri: Uri,
 ) -> Result<Response, Problem> {
     let name = uri.path().split('/').nth(3).unwrap_or_default();
-    let listed = app.node.listed(&percent_decode_str(name).decode_utf8_lossy())?;
+    access.grant.require(Right::Read)?;
+    let listed =
+        access.node.listed(&access.grant, &percent_decode_str(name).decode_utf8_lossy())?;
     let Query(Wanted { group, offset, limit, cursor }) =
         Query::try_from_uri(&uri).map_err(|refusal| Problem::bad_request(refusal.body_text()))?;
     // A form sends a field that was left blank. A group may really be the empty text.
@@ -78,7 +81,7 @@ pub(super) async fn page(
         (_, Some(cursor)) => request.after(cursor),
         (offset, None) => request.offset(offset.unwrap_or(0)),
     };
-    let page = request.client(who).await?;
+    let page = request.client(access.who).await?;
     ensure_reply_fits(page.items.iter().map(|item| &*item.value), "lower the limit")?;
     let items = page.items.iter().map(|item| Item {
         key: &item.key,

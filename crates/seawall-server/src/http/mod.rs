@@ -1,6 +1,7 @@
 //! The HTTP face. It only translates: every decision is the library's.
 
 mod access;
+mod admin;
 mod batch;
 mod cache_status;
 mod computed;
@@ -15,8 +16,10 @@ mod shapes;
 mod spec;
 mod status;
 
+use std::future::ready;
 use std::sync::Arc;
 
+use axum::extract::State;
 use axum::routing::get;
 use axum::{Json, Router};
 use utoipa_axum::router::OpenApiRouter;
@@ -44,20 +47,25 @@ fn router(app: Arc<App>) -> Router {
         .routes(guarded(routes!(computed::increment), &[400]))
         .routes(guarded(routes!(computed::expire), &[400]))
         .routes(guarded(routes!(explain::explain), &[400, 429]))
-        .routes(guarded(routes!(status::rebuild), &[400, 409]))
+        .routes(guarded(routes!(admin::rebuild), &[400, 409]))
+        .routes(guarded(routes!(admin::warm), &[400, 408, 409, 413, 415, 502]))
+        .routes(guarded(routes!(admin::reload), &[422]))
         .routes(guarded(routes!(lists::page), &[400, 413, 429, 502, 504]))
         .routes(guarded(routes!(status::sync), &[504]))
         .routes(guarded(routes!(status::status), &[]))
+        .routes(guarded(routes!(status::fleet), &[]))
         .routes(guarded(routes!(status::metrics), &[]))
         .routes(open(routes!(status::alive), &[]))
         .routes(open(routes!(status::ready), &[]))
         .split_for_parts();
-    let locked = app.tokens.any();
+    let spec = move |State(app): State<Arc<App>>| {
+        ready(Json(spec::finish(spec.clone(), app.live.glance().tokens.any())))
+    };
     router
         .route("/v1/caches/{cache}/keys/", get(keys::read).put(keys::put).delete(keys::delete))
         .route("/v1/caches/{cache}/explain/", get(explain::explain))
-        .route("/openapi.json", get(Json(spec::finish(spec, locked))))
-        .merge(dashboard::routes(locked))
+        .route("/openapi.json", get(spec))
+        .merge(dashboard::routes())
         .fallback(problem::no_route)
         .method_not_allowed_fallback(problem::no_method)
         .with_state(app)

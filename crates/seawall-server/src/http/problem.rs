@@ -51,6 +51,7 @@ impl From<Failure> for Problem {
             | Code::BadKey
             | Code::BadToken
             | Code::BadValue => StatusCode::BAD_REQUEST,
+            Code::Forbidden => StatusCode::FORBIDDEN,
             Code::ReadOnly => StatusCode::METHOD_NOT_ALLOWED,
             Code::Conflict => StatusCode::CONFLICT,
             Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,

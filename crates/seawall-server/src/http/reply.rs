@@ -50,7 +50,7 @@ impl io::Write for Draft {
 impl App {
     /// It does not wait for memory, since the rows that it would hold meanwhile are not paid for.
     pub(super) fn json(&self, body: &impl Serialize) -> Result<Response, Problem> {
-        let (mut draft, memory) = (Draft::default(), self.node.memory.reserve());
+        let (mut draft, memory) = (Draft::default(), self.memory.reserve());
         serde_json::to_writer(&mut draft, body).map_err(Problem::bad_request)?;
         memory.try_grow(draft.length as u64)?;
         let Draft { mut bytes, length } = draft;

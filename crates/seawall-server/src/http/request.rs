@@ -18,13 +18,6 @@ use crate::node::Served;
 const FIRST_PART: usize = 8 << 10;
 
 impl App {
-    /// The cache in `/v1/caches/{cache}/...`.
-    pub(super) fn cache(&self, uri: &Uri) -> Result<&Served, Problem> {
-        let name = percent_decode_str(uri.path().split('/').nth(3).unwrap_or_default())
-            .decode_utf8_lossy();
-        Ok(self.node.served(&name)?)
-    }
-
     /// The body, and the memory that it holds. A client who only announces a length takes none. Once
     /// it has sent [`FIRST_PART`], there must be room for as many `copies` of the whole as the request
     /// will need. Otherwise a crowd of uploads would each get a part, and none would finish.
@@ -47,7 +40,7 @@ impl App {
         let announced = body.size_hint().exact().map(|length| length as usize);
         let most = announced.unwrap_or(limit as usize);
         let whole = async {
-            let (mut bytes, memory) = (Vec::new(), self.node.memory.reserve());
+            let (mut bytes, memory) = (Vec::new(), self.memory.reserve());
             while let Some(frame) = body.frame().await {
                 let part = frame.map_err(Problem::bad_request)?.into_data().unwrap_or_default();
                 let length = bytes.len() + part.len();

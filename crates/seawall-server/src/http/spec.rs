@@ -13,19 +13,20 @@ use super::problem::Problem;
 type Routes = UtoipaMethodRouter<Arc<App>>;
 
 /// Each status that a problem can have, with its codes.
-const PROBLEMS: [(u16, &str); 13] = [
+const PROBLEMS: [(u16, &str); 14] = [
     (
         400,
         "`bad_key`, `bad_value`, `bad_token`, `bad_request`, `unknown_cache`, `unknown_list` or `bad_group`",
     ),
     (401, "`unauthorized`: send a valid token"),
-    (403, "`forbidden`: this needs the admin token; or `cross_site`"),
+    (403, "`forbidden`: the token lacks this right or this cache; or `cross_site`"),
     (404, "`absent`: the origin has no such key"),
     (405, "`read_only`: the cache is not writable"),
     (408, "`slow_client`: the body came too slowly"),
     (409, "`conflict`: a constraint would break; or `no_filter`"),
     (413, "`too_large`: past a size limit, or more than any budget could admit"),
     (415, "`bad_encoding`: the body is compressed"),
+    (422, "`bad_config`: the config has a fault, and nothing has changed"),
     (429, "`throttled`: past one of this client's own limits"),
     (502, "`origin_error`"),
     (503, "`overloaded`, `store_unavailable`, `too_many_connections` or `shutting_down`"),

@@ -5,29 +5,38 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
+use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
-use axum::http::{StatusCode, Uri};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use seawall::{
-    BudgetStats, FilterState, FollowerStatus, LimitStats, Limits, ListStats, MemoryStats, Stats,
-    Store, StoreStatus,
+    BudgetStats, FollowerStatus, LimitStats, Limits, ListStats, MemoryStats, Stats, Store,
+    StoreStatus,
 };
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::App;
-use super::access::{MayRead, MayWrite};
+use super::access::Access;
 use super::problem::Problem;
-use super::shapes::CachePath;
-use crate::node::Histogram;
+use crate::fleet::nodes::{self, Fleet};
+use crate::node::{ConfigStatus, Histogram};
 use crate::observe::health::degraded;
+use crate::observe::losses::Loss;
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Status {
+    /// Its host's name, and the address that it listens on.
+    node: String,
     version: &'static str,
     uptime_seconds: u64,
     /// What is wrong, in sentences. Empty while all is well.
     degraded: Vec<String>,
+    /// It is left out for a token that is limited to some caches.
+    config: Option<ConfigStatus>,
+    /// Why each cache or list that could not be opened yet was not, by its name.
+    unopened: Unopened,
+    /// The latest bulk loss of each cache by each cause, the latest first.
+    losses: Vec<Loss>,
     #[schema(value_type = Option<Object>)]
     store: Option<StoreStatus>,
     #[schema(value_type = Option<Object>)]
@@ -39,13 +48,30 @@ pub(super) struct Status {
     #[schema(value_type = BTreeMap<String, Object>)]
     following: BTreeMap<String, FollowerStatus>,
     caches: BTreeMap<String, CacheStatus>,
-    #[schema(value_type = BTreeMap<String, Object>)]
-    lists: BTreeMap<String, ListStats>,
+    lists: BTreeMap<String, ListStatus>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Unopened {
+    caches: BTreeMap<String, String>,
+    lists: BTreeMap<String, String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ListStatus {
+    cache: String,
+    /// What it ranks, in a line for people.
+    summary: String,
+    #[serde(flatten)]
+    #[schema(value_type = Object)]
+    stats: ListStats,
 }
 
 #[derive(Serialize, ToSchema)]
 struct CacheStatus {
     origin: String,
+    /// What it holds, in a line for people.
+    summary: String,
     key_type: String,
     writable: bool,
     computed: bool,
@@ -61,25 +87,56 @@ struct CacheStatus {
     path = "/v1/status",
     responses((status = 200, description = "How this node stands", body = Status)),
 )]
-pub(super) async fn status(_: MayRead, State(app): State<Arc<App>>) -> Json<Status> {
-    let caches = app.node.caches.iter().map(|(name, served)| {
-        let (key_type, writable) = (served.key.to_string(), served.writable);
-        let (origin, latency) = (served.origin.clone(), served.latency.histogram());
-        let (computed, stats) = (served.computed().is_ok(), served.cache.stats());
-        (name.clone(), CacheStatus { origin, key_type, writable, computed, latency, stats })
+pub(super) async fn status(
+    access: Access,
+    State(app): State<Arc<App>>,
+) -> Result<Json<Status>, Problem> {
+    let node = access.view()?;
+    let caches = node.caches.iter().map(|(name, served)| {
+        let status = CacheStatus {
+            origin: served.origin.clone(),
+            summary: served.summary.clone(),
+            key_type: served.key.to_string(),
+            writable: served.writable,
+            computed: served.computed().is_ok(),
+            latency: served.latency.histogram(),
+            stats: served.cache.stats(),
+        };
+        (name.clone(), status)
     });
-    Json(Status {
+    let lists = node.lists.iter().map(|(name, listed)| {
+        let (cache, summary) = (listed.config.cache.clone(), listed.summary.clone());
+        (name.clone(), ListStatus { cache, summary, stats: listed.list.stats() })
+    });
+    Ok(Json(Status {
+        node: app.name.clone(),
         version: env!("CARGO_PKG_VERSION"),
         uptime_seconds: app.started.elapsed().as_secs(),
-        degraded: degraded(&app.node),
-        store: app.node.store.as_ref().map(Store::status),
-        limits: app.node.limits.as_ref().map(Limits::stats),
-        memory: app.node.memory.stats(),
-        origins: app.node.budgets.iter().map(|(name, it)| (name.clone(), it.stats())).collect(),
-        following: app.node.followers.status(),
+        degraded: degraded(&node),
+        config: access.grant.sees_all().then(|| app.live.status()),
+        unopened: Unopened { caches: node.unopened.clone(), lists: node.unranked.clone() },
+        losses: app.losses.of(&node),
+        store: node.store.as_ref().map(Store::status),
+        limits: node.limits.as_ref().map(Limits::stats),
+        memory: node.memory.stats(),
+        origins: node.budgets.iter().map(|(name, it)| (name.clone(), it.stats())).collect(),
+        following: node.following().into_iter().map(|(name, it)| (name, it.status)).collect(),
         caches: caches.collect(),
-        lists: app.node.lists.iter().map(|(name, it)| (name.clone(), it.list.stats())).collect(),
-    })
+        lists: lists.collect(),
+    }))
+}
+
+/// The fleet's nodes, with their versions and counts
+#[utoipa::path(
+    get,
+    path = "/v1/fleet",
+    responses((status = 200, description = "This node, and each other as it last reported", body = Fleet)),
+)]
+pub(super) async fn fleet(
+    access: Access,
+    State(app): State<Arc<App>>,
+) -> Result<Json<Fleet>, Problem> {
+    Ok(Json(nodes::fleet(&app, &*access.view()?, &access.grant).await))
 }
 
 /// Prometheus metrics
@@ -88,10 +145,13 @@ pub(super) async fn status(_: MayRead, State(app): State<Arc<App>>) -> Json<Stat
     path = "/metrics",
     responses((status = 200, description = "In the text format", body = String)),
 )]
-pub(super) async fn metrics(_: MayRead, State(app): State<Arc<App>>) -> impl IntoResponse {
+pub(super) async fn metrics(
+    access: Access,
+    State(app): State<Arc<App>>,
+) -> Result<Response, Problem> {
     let kind = [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
-    let text = crate::observe::metrics::render(app);
-    text.map(|text| (kind, text)).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+    let text = crate::observe::metrics::render(app, access.view()?);
+    Ok(text.map(|text| (kind, text)).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR).into_response())
 }
 
 /// The liveness probe
@@ -123,26 +183,6 @@ pub(super) async fn ready(State(app): State<Arc<App>>) -> Result<&'static str, P
     Ok("ready\n")
 }
 
-/// Rebuild a cache's filter
-#[utoipa::path(
-    post,
-    path = "/v1/caches/{cache}/filter/rebuild",
-    params(CachePath),
-    responses((status = 202, description = "The rebuild has been asked for")),
-)]
-pub(super) async fn rebuild(
-    _: MayWrite,
-    State(app): State<Arc<App>>,
-    uri: Uri,
-) -> Result<StatusCode, Problem> {
-    let cache = &app.cache(&uri)?.cache;
-    if cache.stats().filter.state == FilterState::Off {
-        return Err(Problem::new(StatusCode::CONFLICT, "no_filter", "this cache has no filter"));
-    }
-    cache.rebuild_filter();
-    Ok(StatusCode::ACCEPTED)
-}
-
 /// Wait until every commit shows
 ///
 /// It returns once all that the followed databases had committed is applied, as if each of those rows
@@ -152,7 +192,7 @@ pub(super) async fn rebuild(
     path = "/v1/sync",
     responses((status = 204, description = "Every commit before the request is applied")),
 )]
-pub(super) async fn sync(_: MayRead, State(app): State<Arc<App>>) -> Result<StatusCode, Problem> {
-    app.node.sync(crate::node::SYNC_WAIT).await?;
+pub(super) async fn sync(access: Access) -> Result<StatusCode, Problem> {
+    access.view()?.sync(crate::node::SYNC_WAIT).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -2,7 +2,6 @@
 
 mod app;
 mod tls;
-mod tokens;
 
 use std::io;
 use std::net::SocketAddr;
@@ -18,7 +17,6 @@ use tokio_util::task::TaskTracker;
 
 pub(crate) use self::app::App;
 pub(crate) use self::tls::Tls;
-pub(crate) use self::tokens::{Role, Tokens};
 
 /// How long requests under way get once the node is told to stop.
 const DRAIN: Duration = Duration::from_secs(15);

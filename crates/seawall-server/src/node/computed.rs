@@ -1,11 +1,13 @@
 //! What both protocols do with a computed cache.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use seawall::{Edit, Fetch, Lookup, MAX_KEY_BYTES, OriginError, Token};
 use tokio_util::sync::CancellationToken;
 
 use super::{Code, Failure, Node, Served};
+use crate::access::Grant;
 use crate::client::Who;
 use crate::row::Row;
 
@@ -48,6 +50,19 @@ impl Served {
     }
 }
 
+impl Node {
+    /// A parent's token with its cache. One of a cache that the caller may not use counts as none.
+    pub(crate) fn parent(
+        &self,
+        grant: &Grant,
+        text: &[u8],
+    ) -> Result<Option<(Arc<Served>, Token)>, Failure> {
+        let token = parse_token(text)?;
+        let served = self.caches.get(token.cache()).filter(|_| grant.sees(token.cache()));
+        Ok(served.map(|served| (served.clone(), token)))
+    }
+}
+
 impl Fetched {
     #[inline]
     pub(crate) fn found(found: Lookup<Row>) -> Self {
@@ -73,14 +88,14 @@ impl Computed<'_> {
     /// A node that is `draining` holds nobody, since the fill could no longer reach it.
     pub(crate) async fn fetch(
         self,
-        (node, draining): (&Node, &CancellationToken),
+        draining: &CancellationToken,
         who: Who,
         key: &String,
         wait: Duration,
-        parent: Option<Token>,
+        parent: Option<(Arc<Served>, Token)>,
     ) -> Result<Fetched, Failure> {
         let _timer = self.0.latency.sample();
-        let parent = match parent.as_ref().and_then(|it| Some((node.caches.get(it.cache())?, it))) {
+        let parent = match &parent {
             Some((served, token)) => served.cache.parent(token).await,
             None => None,
         };
@@ -130,7 +145,7 @@ impl Computed<'_> {
             return Err(Failure::new(Code::TooLarge, detail));
         }
         if self.0.origin != self.0.cache.name() {
-            self.0.tagger.warn_of_unfollowed(&tags);
+            self.0.tagger().warn_of_unfollowed(&tags);
         }
         let content_type = content_type.filter(|it| it.len() <= MAX_KEY_BYTES);
         Ok(Row::opaque(body, content_type).with_tags(tags))
@@ -203,7 +218,7 @@ pub(crate) fn integer(text: &[u8]) -> Option<i64> {
     (number.to_string().as_bytes() == text).then_some(number)
 }
 
-pub(crate) fn parse_token(text: &[u8]) -> Result<Token, Failure> {
+fn parse_token(text: &[u8]) -> Result<Token, Failure> {
     let token = str::from_utf8(text).unwrap_or_default().parse();
     token.map_err(|error: seawall::Error| Failure::new(Code::BadToken, error))
 }

@@ -22,6 +22,7 @@ pub(crate) struct Failure {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Code {
     BadRequest,
+    Forbidden,
     UnknownCache,
     UnknownList,
     BadGroup,
@@ -44,6 +45,7 @@ impl Code {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::BadRequest => "bad_request",
+            Self::Forbidden => "forbidden",
             Self::UnknownCache => "unknown_cache",
             Self::UnknownList => "unknown_list",
             Self::BadGroup => "bad_group",

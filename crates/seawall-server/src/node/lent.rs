@@ -17,6 +17,7 @@ const SMALL_ROW: usize = 64 << 10;
 /// By the address of the row, which its loan keeps from being used again.
 type Ledger = Mutex<HashMap<usize, Weak<Loan>>>;
 
+#[derive(Clone)]
 pub(crate) struct Lender {
     memory: RequestMemory,
     loans: Arc<Ledger>,

@@ -1,81 +1,73 @@
 //! A ranked list, with what the listeners must know of it.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, bail};
 use seawall::List;
 
-use super::open::Origins;
+use super::draft::Draft;
 use super::{Code, Failure, Served};
-use crate::config::{CacheConfig, Config, ListConfig, Order};
+use crate::config::{Config, ListConfig, Order};
 use crate::key::KeySpec;
-use crate::origin::{Connection, Ranks};
+use crate::origin::Ranks;
 use crate::row::Row;
 use crate::suggest::nearest;
 
 pub(crate) struct Listed {
     pub(crate) list: List<String, Row>,
-    pub(crate) origin: String,
     pub(crate) ascending: bool,
     pub(crate) keep: usize,
     /// The type of its groups, if it has any.
     group: Option<KeySpec>,
     /// Its cache and its order, in a line for people.
     pub(crate) summary: String,
+    pub(crate) served: Arc<Served>,
+    pub(crate) config: ListConfig,
+    pub(super) ranks: Arc<Ranks>,
 }
 
-/// Starts every list that can start. One whose cache has a fault adds none of its own.
-pub(super) async fn open_all(
+/// Asks the database about the list. `None` if its cache has a fault of its own.
+pub(super) async fn rank(
+    list: &ListConfig,
     all: &Config,
-    caches: &BTreeMap<String, Served>,
-    origins: &Origins<'_>,
-    faults: &mut Vec<anyhow::Error>,
-) -> BTreeMap<String, Listed> {
-    let mut lists = BTreeMap::new();
-    for (name, list) in &all.lists {
-        let Some(cache) = all.caches.get(&list.cache) else {
-            let cure = nearest(&list.cache, all.caches.keys().map(String::as_str));
-            faults.push(anyhow!("list {name:?}: there is no cache {:?}; {cure}", list.cache));
-            continue;
-        };
-        let origin = cache.origin.as_deref().map_or(origins.values().next(), |it| origins.get(it));
-        let (Some(served), Some(Some(origin))) = (caches.get(&list.cache), origin) else {
-            continue;
-        };
-        match Listed::open(name, list, (served, cache), &origin.connection).await {
-            Ok(listed) => drop(lists.insert(name.clone(), listed)),
-            Err(fault) => faults.push(fault.context(format!("list {name:?}"))),
-        }
-    }
-    lists
+    draft: &Draft,
+) -> Result<Option<Arc<Ranks>>> {
+    let Some(cache) = all.caches.get(&list.cache) else {
+        let cure = nearest(&list.cache, all.caches.keys().map(String::as_str));
+        bail!("there is no cache {:?}; {cure}", list.cache);
+    };
+    let table = cache.table.as_deref().with_context(|| {
+        format!("cache {:?} has no `table` to rank; a view will do as one", list.cache)
+    })?;
+    let origin = draft.caches.get(&list.cache).map(|it| &it.description.watcher.origin);
+    let Some(Ok(link)) = origin.and_then(|it| draft.origins.get(it)).map(|it| &it.link) else {
+        return Ok(None);
+    };
+    Ok(Some(Arc::new(link.connection.ranks((table, cache), list).await?)))
 }
 
 impl Listed {
-    async fn open(
+    pub(super) fn build(
         name: &str,
         config: &ListConfig,
-        (served, cache): (&Served, &CacheConfig),
-        connection: &Connection,
+        ranks: &Arc<Ranks>,
+        served: &Arc<Served>,
     ) -> Result<Self> {
-        let table = cache.table.as_deref().with_context(|| {
-            format!("cache {:?} has no `table` to rank; a view will do as one", config.cache)
-        })?;
-        let Ranks { mut builder, group, order } =
-            connection.ranks(name, &served.cache, (table, cache), config).await?;
+        let (mut builder, order) = ((ranks.builder)(&served.cache, name), &ranks.order);
         if let Some(max_rows) = config.max_rows {
             builder = builder.max_rows(max_rows);
         }
         let (ascending, keep) = (config.order == Order::Asc, config.keep);
-        let list = builder.ascending(ascending).keep(keep).identity(&order).build()?;
-        let summary = format!("the first {keep} of cache {} {order}", config.cache);
         Ok(Self {
-            list,
-            origin: served.origin.clone(),
+            list: builder.ascending(ascending).keep(keep).identity(order).build()?,
             ascending,
             keep,
-            group: group.map(|kind| KeySpec(vec![kind])),
-            summary,
+            group: ranks.group.map(|kind| KeySpec(vec![kind])),
+            summary: format!("the first {keep} of cache {} {order}", config.cache),
+            served: served.clone(),
+            config: config.clone(),
+            ranks: ranks.clone(),
         })
     }
 

@@ -1,19 +1,28 @@
-//! Turns a config into running caches.
+//! Turns a config into running caches, at start-up and at each reload.
+//!
+//! ```text
+//! draft -> a dry run of each new cache -> the real ones -> tell following and the neighbours
+//! ```
+//!
+//! Only the last two change anything, so a config with a fault leaves the running node as it was.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use bytesize::ByteSize;
-use seawall::{Budget, BudgetBuilder, Limits, RequestMemory, Store};
+use parking_lot::Mutex;
+use seawall::{Budget, Limits, RequestMemory, Store};
 
-use super::open_cache::{self, Shared};
+use super::build::Run;
+use super::draft::Draft;
+use super::inspect::Inspected;
 use super::snapshot::Snapshot;
-use super::{Lender, Node, Served, list};
-use crate::config::{AfterFailover, CacheConfig, Config, LimitsConfig, OriginConfig, StoreConfig};
-use crate::origin::Connection;
-use crate::origin::follow::{Followers, Following};
-use crate::origin::watch::{Neighbourhood, Watched};
+use super::{Lender, Listed, Node, Served};
+use crate::access::Tokens;
+use crate::config::{AfterFailover, CacheConfig, Config, LimitsConfig};
+use crate::origin::watch::CacheHandle;
+use crate::secret::Password;
 
 const REQUEST_MEMORY: u64 = 256 << 20;
 const LEAST_REQUEST_MEMORY: u64 = 16 << 20;
@@ -21,25 +30,18 @@ const LEAST_REQUEST_MEMORY: u64 = 16 << 20;
 /// A request may have half of `request_memory`, and a write holds its value up to four times.
 const VALUES_IN_FLIGHT: u64 = 8;
 
-/// Whether to run the caches, or only to see that they would.
+/// The library's default for `max_lag`.
+const MAX_LAG: Duration = Duration::from_secs(1);
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
-    Serve,
+    /// To see that the caches would run.
     Check,
+    Serve,
+    Reload,
+    /// To try again what could not be opened.
+    Mend,
 }
-
-pub(super) struct Opened {
-    pub(super) connection: Connection,
-    pub(super) budget: Budget,
-    pub(super) replica_lag: Duration,
-    pub(super) following: Option<Following>,
-    /// Every cache that a write to one of its tables bears on.
-    pub(super) watched: Watched,
-    pub(super) neighbourhood: Neighbourhood,
-}
-
-/// An origin that has a fault is `None`.
-pub(super) type Origins<'a> = BTreeMap<&'a str, Option<Opened>>;
 
 /// Calls the setter of each field that the config gives.
 macro_rules! set {
@@ -52,89 +54,177 @@ macro_rules! set {
 pub(super) use set;
 
 impl Node {
-    /// Starts every cache that can start, and gives the faults of the others.
-    pub(crate) async fn open(config: &Config, purpose: Purpose) -> (Self, Vec<anyhow::Error>) {
-        let (mut origins, mut caches, mut faults) = (Origins::new(), BTreeMap::new(), Vec::new());
-        if config.caches.is_empty() {
-            faults.push(anyhow!("the config has no [caches.NAME]; `seawall init` writes one"));
+    /// Gives the faults, if there are any, with a node that only shows what would have started.
+    pub(crate) async fn open(config: Config, purpose: Purpose) -> (Self, Vec<Error>) {
+        let (mut faults, mut notes) = (Vec::new(), Vec::new());
+        let store = open_store(&config).await.map_err(|fault| faults.push(fault)).ok().flatten();
+        let snapshot = snapshot(&config, purpose, &mut notes).map_err(|fault| faults.push(fault));
+        let memory = request_memory(&config).unwrap_or_else(|fault| {
+            faults.push(fault);
+            RequestMemory::new(REQUEST_MEMORY).expect("it is within range")
+        });
+        let snapshot = snapshot.ok().flatten().map(|it| Arc::new(Mutex::new(it)));
+        let empty = Self::empty(store, Lender::new(memory.clone()), memory, snapshot);
+        let (mut node, faults) = Box::pin(empty.with_config(config, purpose, faults)).await;
+        node.notes.splice(..0, notes);
+        if purpose == Purpose::Serve && faults.is_empty() {
+            node.take_over_from(&empty).await;
         }
-        let store = open_store(config.store.as_ref()).await;
-        let store = store.map_err(|fault| faults.push(fault)).ok().flatten();
-        let limits = limits(&config.limits).context("[limits]");
-        let limits = limits.map_err(|fault| faults.push(fault)).ok();
-        let memory = request_memory(config, &mut faults);
-        let mut notes = Vec::new();
-        let snapshot = snapshot(config, purpose, &mut notes);
-        let snapshot = snapshot.map_err(|fault| faults.push(fault)).ok().flatten();
-        let shared = Shared {
-            store: store.as_ref(),
-            limits: limits.as_ref(),
-            memory: &memory,
-            snapshot: snapshot.as_ref(),
-            purpose,
-        };
-        for (name, origin) in &config.origins {
-            let opened = connect(name, origin, config, store.as_ref(), purpose).await;
-            let opened = opened.context(format!("origin {name:?}"));
-            origins.insert(name, opened.map_err(|fault| faults.push(fault)).ok());
+        (node, faults)
+    }
+
+    /// The node that is to take this one's place, with the faults that rule it out.
+    pub(super) async fn with_config(
+        &self,
+        config: Config,
+        purpose: Purpose,
+        mut faults: Vec<Error>,
+    ) -> (Self, Vec<Error>) {
+        let largest_value = largest_value(&config);
+        let mut node =
+            Self { config: Arc::new(config), largest_value, notes: Vec::new(), ..self.clone() };
+        faults.extend(node.set_access(self, purpose).err());
+        if purpose == Purpose::Reload {
+            faults.extend(fits_request_memory(&node.config, self.memory.stats().limit).err());
         }
-        let mut budgets = BTreeMap::new();
-        // A computed cache comes last, since it may name the rows of any table that others follow.
-        let (computed, loaded): (Vec<_>, Vec<_>) =
-            config.caches.iter().partition(|it| it.1.computed);
-        for (name, cache) in loaded.into_iter().chain(computed) {
-            let served = open_cache::open(name, cache, &mut origins, &mut budgets, shared).await;
-            match served.context(format!("cache {name:?}")) {
-                Ok(served) => caches.extend(served.map(|served| (name.clone(), served))),
-                Err(fault) => faults.push(fault),
-            }
+        let mut draft = Draft::make(&node.config, self, purpose).await;
+        faults.append(&mut draft.faults);
+        node.origins = draft.origins.clone();
+        (node.unopened, node.unranked) = (draft.unopened.clone(), draft.unranked.clone());
+        faults.extend(Box::pin(node.build_all(&draft, self, Run::Dry)).await);
+        if purpose != Purpose::Check && faults.is_empty() {
+            faults = Box::pin(node.build_all(&draft, self, Run::Real)).await;
         }
-        let lists = list::open_all(config, &caches, &origins, &mut faults).await;
-        let budget = |(name, opened): (&&str, &Option<Opened>)| {
-            Some((name.to_string(), opened.as_ref()?.budget.clone()))
-        };
-        budgets.extend(origins.iter().filter_map(budget));
-        for served in caches.values() {
-            notes.extend(served.findings.notes.iter().cloned());
-            match purpose {
-                Purpose::Check => {
-                    faults.extend(served.findings.faults.iter().map(|it| anyhow!("{it}")))
+        for (name, served) in &node.caches {
+            let (findings, old) = (&served.inspected.findings, self.caches.get(name));
+            if old.is_none_or(|old| !Arc::ptr_eq(&old.inspected, &served.inspected)) {
+                node.notes.extend(findings.notes.iter().chain(&served.notes).cloned());
+                match purpose {
+                    Purpose::Check => {
+                        faults.extend(findings.faults.iter().map(|it| anyhow!("{it}")))
+                    }
+                    _ => node.notes.extend(findings.faults.iter().cloned()),
                 }
-                Purpose::Serve => notes.extend(served.findings.faults.iter().cloned()),
             }
         }
-        let opened = origins.values().flatten();
-        for origin in opened.clone().filter(|_| faults.is_empty()) {
-            let find = |name: &str| caches[name].cache.clone();
-            origin.neighbourhood.settle(origin.watched.clone(), origin.budget.timeout(), find);
-        }
-        let neighbourhoods = opened.map(|origin| origin.neighbourhood.clone()).collect();
-        let followers = follow(origins, &caches, purpose, &mut faults, &mut notes).await;
+        node.notes.extend(draft.notes);
+        (node, faults)
+    }
+
+    fn set_access(&mut self, old: &Self, purpose: Purpose) -> Result<()> {
+        let config = &self.config;
         let by_client = config.limits.client.or(config.limits.client_misses);
-        let proxies = by_client.map(|_| config.server.trusted_proxies.clone());
-        let lender = Lender::new(memory.clone());
-        (
-            Self {
-                memory,
-                lender,
-                budgets,
-                followers,
-                neighbourhoods,
-                notes,
-                limits,
-                proxies,
-                caches,
-                lists,
-                store,
-                snapshot,
-            },
-            faults,
-        )
+        self.proxies = by_client.map(|_| config.server.trusted_proxies.clone());
+        if old.limits.is_none() || config.limits != old.config.limits {
+            self.limits = Some(limits(&config.limits).context("[limits]")?);
+        }
+        if purpose != Purpose::Mend {
+            let tokens = Tokens::of(config)?;
+            if tokens != *old.tokens {
+                self.tokens = Arc::new(tokens);
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps each of `old`'s caches and lists that nothing has changed for.
+    async fn build_all(&mut self, draft: &Draft, old: &Self, run: Run) -> Vec<Error> {
+        let (config, mut faults) = (self.config.clone(), Vec::new());
+        self.budgets =
+            self.origins.iter().map(|(name, it)| (name.clone(), it.budget.clone())).collect();
+        (self.caches, self.lists) = Default::default();
+        for (name, inspected) in &draft.caches {
+            match self.cache((inspected, &config.caches[name]), old, run).await {
+                Ok(served) => drop(self.caches.insert(name.clone(), served)),
+                Err(fault) => faults.push(fault.context(format!("cache {name:?}"))),
+            }
+        }
+        for (name, ranks) in &draft.lists {
+            let list = &config.lists[name];
+            let Some(served) = self.caches.get(&list.cache) else { continue };
+            let is_same = |old: &&Arc<Listed>| {
+                Arc::ptr_eq(&old.ranks, ranks) && Arc::ptr_eq(&old.served, served)
+            };
+            let kept = old.lists.get(name).filter(is_same).cloned();
+            match kept.map_or_else(|| Listed::build(name, list, ranks, served).map(Arc::new), Ok) {
+                Ok(listed) => drop(self.lists.insert(name.clone(), listed)),
+                Err(fault) => faults.push(fault.context(format!("list {name:?}"))),
+            }
+        }
+        faults
+    }
+
+    async fn cache(
+        &mut self,
+        (inspected, config): (&Arc<Inspected>, &CacheConfig),
+        old: &Self,
+        run: Run,
+    ) -> Result<Arc<Served>> {
+        let (name, origin) = (&inspected.description.name, &inspected.description.watcher.origin);
+        let previous = old.caches.get(name);
+        if !self.origins.contains_key(origin) {
+            let is_same = previous.is_some_and(|it| {
+                it.origin == *name && it.config.concurrency == config.concurrency
+            });
+            let mut budget = Budget::builder(name);
+            set!(budget from config: concurrency);
+            let kept = old.budgets.get(name).filter(|_| is_same).cloned();
+            self.budgets.insert(name.clone(), kept.map_or_else(|| budget.build(), Ok)?);
+        }
+        let has_same_origins = inspected
+            .description
+            .watcher
+            .origins()
+            .chain([origin])
+            .all(|name| self.origins.get(name).is_none_or(|it| old.has_origin(name, it)));
+        let is_same = |it: &&Arc<Served>| {
+            Arc::ptr_eq(&it.inspected, inspected)
+                && it.config == *config
+                && self.config.limits == old.config.limits
+        };
+        match previous.filter(is_same).filter(|_| has_same_origins) {
+            Some(kept) => Ok(kept.clone()),
+            None => Ok(Arc::new(
+                Box::pin(self.build((inspected, config), &self.budgets[origin], previous, run))
+                    .await?,
+            )),
+        }
+    }
+
+    /// Has the changes of every origin reach this node's caches in place of `old`'s.
+    pub(super) async fn take_over_from(&self, old: &Self) {
+        let all =
+            self.caches.values().chain(self.guests.values()).filter(|it| it.inspected.has_tables);
+        let caches =
+            all.clone().map(|it| (&it.inspected.description.watcher, it.clone() as CacheHandle));
+        let caches = Vec::from_iter(caches);
+        for (name, was) in &old.origins {
+            let now = self.origins.get(name);
+            if now.is_none() {
+                was.neighbourhood.disband();
+            }
+            if let Some(following) = was.following()
+                && !now.and_then(|it| it.following()).is_some_and(|it| Arc::ptr_eq(it, following))
+            {
+                following.stop().await;
+            }
+        }
+        for (name, origin) in &self.origins {
+            origin.neighbourhood.settle(name, &caches, origin.budget.timeout());
+            if let (Ok(link), Some(following)) = (&origin.link, origin.following()) {
+                let lags = all
+                    .clone()
+                    .filter(|it| it.inspected.description.watcher.followed.contains_key(name));
+                let lags =
+                    lags.map(|it| it.config.max_lag.map_or(MAX_LAG, |span| span.into_inner()));
+                following.assign(&caches, &link.connection, lags.min().unwrap_or(MAX_LAG)).await;
+            }
+        }
     }
 }
 
-async fn open_store(config: Option<&StoreConfig>) -> Result<Option<Store>> {
-    let Some(config) = config else { return Ok(None) };
+async fn open_store(all: &Config) -> Result<Option<Store>> {
+    let Some(config) = &all.store else { return Ok(None) };
     let mut store = Store::builder(&config.url);
     set!(store from config: nodes, timeout => humantime_serde::Serde::into_inner);
     let choice = |choice| match choice {
@@ -144,6 +234,12 @@ async fn open_store(config: Option<&StoreConfig>) -> Result<Option<Store>> {
     set!(store from config: after_failover => choice);
     if let Some(prefix) = &config.prefix {
         store = store.prefix(prefix);
+    }
+    let password =
+        Password::of(config.password.as_ref(), config.password_file.as_ref(), &all.folder);
+    let password = password.context("[store]")?;
+    if password.current().is_some() {
+        store = store.password_with(move || password.current().unwrap_or_default());
     }
     Ok(Some(store.connect().await?))
 }
@@ -166,74 +262,39 @@ fn snapshot(
     Ok(snapshot)
 }
 
-/// After a fault, it is the default.
-fn request_memory(config: &Config, faults: &mut Vec<anyhow::Error>) -> RequestMemory {
-    let largest = config.caches.values().map(CacheConfig::max_value).max().unwrap_or(0);
-    let least = largest.min(1 << 40) * VALUES_IN_FLIGHT;
-    let stated = config.server.request_memory.map(|size| {
-        ensure!(
-            size.0 >= least.max(LEAST_REQUEST_MEMORY),
-            "server.request_memory must be at least {}: {VALUES_IN_FLIGHT} times the largest \
-             max_value, and never under {}",
-            ByteSize(least.max(LEAST_REQUEST_MEMORY)),
-            ByteSize(LEAST_REQUEST_MEMORY)
-        );
-        Ok(RequestMemory::new(size.0)?)
-    });
-    let stated = stated.and_then(|memory| memory.map_err(|fault| faults.push(fault)).ok());
-    let default = || RequestMemory::new(least.max(REQUEST_MEMORY)).expect("it is within range");
-    stated.unwrap_or_else(default)
+fn largest_value(config: &Config) -> u64 {
+    config.caches.values().map(CacheConfig::max_value).max().unwrap_or(0).min(1 << 30)
+}
+
+fn least_request_memory(config: &Config) -> u64 {
+    (largest_value(config) * VALUES_IN_FLIGHT).max(LEAST_REQUEST_MEMORY)
+}
+
+fn request_memory(config: &Config) -> Result<RequestMemory> {
+    let least = least_request_memory(config);
+    let size = config.server.request_memory.map_or(least.max(REQUEST_MEMORY), |size| size.0);
+    ensure!(
+        size >= least,
+        "server.request_memory must be at least {}: {VALUES_IN_FLIGHT} times the largest max_value, and \
+         never under {}",
+        ByteSize(least),
+        ByteSize(LEAST_REQUEST_MEMORY)
+    );
+    Ok(RequestMemory::new(size)?)
+}
+
+fn fits_request_memory(config: &Config, running: u64) -> Result<()> {
+    let least = least_request_memory(config);
+    ensure!(
+        running >= least,
+        "the largest max_value needs a server.request_memory of {}, and that needs a restart",
+        ByteSize(least)
+    );
+    Ok(())
 }
 
 fn limits(config: &LimitsConfig) -> Result<Limits> {
     let mut limits = Limits::builder();
     set!(limits from config: client, client_misses, node, store);
     Ok(limits.build()?)
-}
-
-/// Under its own name, a check would take a share of a running fleet's budget, and impose on it the
-/// limits that are only being tried.
-pub(super) fn budget_named(name: &str, purpose: Purpose) -> Result<BudgetBuilder> {
-    Budget::builder(name).build()?;
-    Ok(Budget::builder(if purpose == Purpose::Check { "seawall check" } else { name }))
-}
-
-async fn connect(
-    name: &str,
-    origin: &OriginConfig,
-    all: &Config,
-    store: Option<&Store>,
-    purpose: Purpose,
-) -> Result<Opened> {
-    let mut budget = budget_named(name, purpose)?;
-    let span = humantime_serde::Serde::into_inner;
-    set!(budget from origin: concurrency, adaptive, rate, timeout => span, wait => span);
-    let budget = budget.build()?;
-    let connection = Connection::open(origin, &all.folder, &budget).await?;
-    let following = Following::open(name, origin, all, &connection, store).await?;
-    let least_lag = following.as_ref().map(Following::least_lag);
-    let replica_lag = origin.replica_lag.map(span).max(least_lag).unwrap_or_default();
-    let (watched, neighbourhood) = Default::default();
-    Ok(Opened { connection, budget, replica_lag, following, watched, neighbourhood })
-}
-
-/// Nothing is started, and so nothing is left in a database, unless the whole node can serve.
-async fn follow(
-    origins: Origins<'_>,
-    caches: &BTreeMap<String, Served>,
-    purpose: Purpose,
-    faults: &mut Vec<anyhow::Error>,
-    notes: &mut Vec<String>,
-) -> Followers {
-    let mut followers = Followers::default();
-    let wanted: Vec<_> = origins.into_values().filter_map(|it| it?.following).collect();
-    for following in &wanted {
-        let found = following.examine().await;
-        faults.extend(found.faults.into_iter().map(anyhow::Error::msg));
-        notes.extend(found.notes);
-    }
-    if purpose == Purpose::Serve && faults.is_empty() {
-        wanted.into_iter().for_each(|it| followers.start(it, |name| caches[name].cache.clone()));
-    }
-    followers
 }

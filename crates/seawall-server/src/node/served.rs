@@ -1,39 +1,53 @@
 //! One cache, as the listeners use it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use seawall::{Cache, Error, Lookup};
 
+use super::inspect::Inspected;
 use super::latency::Latency;
 use super::{Code, Failure};
 use crate::client::Who;
+use crate::config::CacheConfig;
 use crate::key::KeySpec;
-use crate::origin::Findings;
 use crate::origin::watch::Tagger;
 use crate::row::Row;
 
-/// A cache, with what the listeners must know of it.
+/// A cache, with what the listeners must know of it. Once a reload has replaced it, it is shut down
+/// when nothing holds it any more.
 pub(crate) struct Served {
     pub(crate) cache: Cache<String, Row>,
     pub(crate) origin: String,
-    pub(crate) latency: Latency,
+    pub(crate) latency: Arc<Latency>,
     pub(crate) key: KeySpec,
     pub(crate) writable: bool,
     /// How long a token lasts. Only a computed cache has it.
     pub(super) compute_timeout: Option<Duration>,
-    pub(super) tagger: Arc<Tagger>,
-    pub(super) is_followed: bool,
     pub(crate) max_value: u64,
-    /// Says what its rows are. Values are never taken from a cache of another identity.
-    pub(super) identity: String,
     /// Its source, its key and its gate, in a line for people.
     pub(crate) summary: String,
-    /// What start-up found that will fail when it is tried, or may surprise.
-    pub(super) findings: Findings,
+    /// What building it had to say.
+    pub(super) notes: Vec<String>,
+    pub(crate) inspected: Arc<Inspected>,
+    pub(super) config: CacheConfig,
+    /// Held while keys are being listed to warm it.
+    pub(super) warming: Arc<tokio::sync::Mutex<()>>,
+    /// What has replaced it. That must run for as long as this one may pass changes on.
+    pub(super) heir: OnceLock<Arc<Self>>,
+}
+
+impl AsRef<Cache<String, Row>> for Served {
+    fn as_ref(&self) -> &Cache<String, Row> {
+        &self.cache
+    }
 }
 
 impl Served {
+    pub(super) fn tagger(&self) -> &Tagger {
+        &self.inspected.description.tagger
+    }
+
     #[inline]
     pub(crate) fn lookup_local(&self, who: Who, key: &str) -> Option<Lookup<Row>> {
         self.timed_if_found(|| self.cache.client(who).lookup_local(key))
@@ -78,9 +92,9 @@ impl Served {
     }
 
     pub(crate) async fn invalidate_tags(&self, named: &[String]) -> Result<(), Failure> {
-        let known = named.iter().try_for_each(|tag| self.tagger.check(tag));
+        let known = named.iter().try_for_each(|tag| self.tagger().check(tag));
         known.map_err(|detail| Failure::new(Code::BadRequest, detail))?;
-        let tags = Vec::from_iter(named.iter().map(|tag| self.tagger.respell(tag)));
+        let tags = Vec::from_iter(named.iter().map(|tag| self.tagger().respell(tag)));
         Ok(self.cache.invalidate_tags(&tags).await?)
     }
 }

@@ -9,6 +9,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Seek, SeekFr
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -85,7 +86,7 @@ impl Snapshot {
     }
 
     /// For when the file cannot be claimed, as on a full disk. It must not be read again.
-    pub(super) fn remove(self) -> Result<()> {
+    pub(super) fn remove(&self) -> Result<()> {
         match fs::remove_file(&self.path).and_then(|()| File::open(folder(&self.path))?.sync_all())
         {
             Err(error) if error.kind() != ErrorKind::NotFound => bail!(
@@ -97,7 +98,7 @@ impl Snapshot {
     }
 
     /// Gives the number of values saved.
-    pub(super) fn save(&self, caches: &BTreeMap<String, Served>) -> Result<u64> {
+    pub(super) fn save(&self, caches: &BTreeMap<String, Arc<Served>>) -> Result<u64> {
         let still_claimed = || {
             ensure!(start_of(&self.path)? == self.claim.as_bytes(), "another node has claimed it");
             Ok(())
@@ -108,8 +109,10 @@ impl Snapshot {
             for (name, served) in caches {
                 let start = out.stream_position()?;
                 count += served.cache.save_local(&mut out)?;
-                index
-                    .insert(name.clone(), (served.identity.clone(), start..out.stream_position()?));
+                index.insert(
+                    name.clone(),
+                    (served.inspected.description.identity.clone(), start..out.stream_position()?),
+                );
             }
             let index_at = out.stream_position()?;
             serde_json::to_writer(&mut out, &index)?;

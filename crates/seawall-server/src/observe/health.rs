@@ -23,6 +23,8 @@ pub(super) struct Trouble {
 pub(super) enum Kind {
     Refusing,
     Failing,
+    /// It could not be opened when the node started.
+    Unopened,
 }
 
 /// Subjects, by what they have in common.
@@ -34,24 +36,39 @@ pub(crate) fn degraded(node: &Node) -> Vec<String> {
     let caches: Vec<_> = caches.collect();
     let mut faults = of_store(node.store.as_ref().map(|store| store.status()), &caches);
     faults.extend(troubles(node).into_iter().map(|trouble| trouble.sentence));
-    faults.extend(node.followers.degraded());
+    for (origin, followed) in node.following().into_iter().filter(|it| !it.1.status.current) {
+        let why = followed.status.error.unwrap_or("it has not caught up".into());
+        faults.push(format!(
+            "following origin {origin:?} is behind, so values may be old, and keys that do not exist \
+             reach the database: {why}"
+        ));
+    }
     faults.extend(of_upkeep(&caches));
     faults
 }
 
 pub(super) fn troubles(node: &Node) -> Vec<Trouble> {
-    let caches = node.caches.iter().map(|(name, served)| {
+    let opened = node.caches.iter().filter(|(name, _)| !node.unopened.contains_key(*name));
+    let caches = opened.map(|(name, served)| {
         let stats = served.cache.stats();
         (format!("cache {name:?}"), &served.origin, stats.failing, stats.refusing)
     });
     let lists = node.lists.iter().map(|(name, listed)| {
         let stats = listed.list.stats();
-        (format!("list {name:?}"), &listed.origin, stats.failing, stats.refusing)
+        (format!("list {name:?}"), &listed.served.origin, stats.failing, stats.refusing)
     });
     // An origin whose breaker is open is one cause, in whatever words each cache last heard of it.
     let open = node.budgets.iter().filter(|(_, budget)| budget.stats().breaker_open);
     let mut cut_off: BTreeMap<_, _> = open.map(|(name, _)| (name, (Vec::new(), None))).collect();
     let mut others = Groups::new();
+    for (kind, unopened) in [("cache", &node.unopened), ("list", &node.unranked)] {
+        for (name, why) in unopened {
+            others
+                .entry((Kind::Unopened, why.clone()))
+                .or_default()
+                .push(format!("{kind} {name:?}"));
+        }
+    }
     for (subject, origin, failing, refusing) in caches.chain(lists) {
         match (cut_off.get_mut(origin), failing, refusing) {
             (Some((subjects, cause)), Some(error), _) => {
@@ -70,6 +87,7 @@ pub(super) fn troubles(node: &Node) -> Vec<Trouble> {
     });
     let others = others.into_iter().map(|((kind, cause), subjects)| {
         let what = match kind {
+            Kind::Unopened => "not open yet, so readers get only what Redis holds",
             Kind::Failing => "failing, so readers get stale values or errors",
             Kind::Refusing => "short of capacity, so readers get stale values or refusals",
         };

@@ -16,13 +16,13 @@ use crate::listen::App;
 use crate::node::Node;
 use crate::observe::health::degraded;
 
-pub(crate) fn render(app: Arc<App>) -> Result<String, fmt::Error> {
+pub(crate) fn render(app: Arc<App>, node: Arc<Node>) -> Result<String, fmt::Error> {
     let (mut registry, mut text) = (Registry::with_prefix("seawall"), String::new());
-    registry.register_collector(Box::new(Scrape(app)));
+    registry.register_collector(Box::new(Scrape(app, node)));
     prometheus_text::encode(&mut text, &registry).map(|()| text)
 }
 
-struct Scrape(Arc<App>);
+struct Scrape(Arc<App>, Arc<Node>);
 
 type Labels<'a> = Vec<(&'static str, &'a str)>;
 
@@ -34,31 +34,41 @@ struct Family<'a, 'e, T> {
 
 impl Collector for Scrape {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
-        let (app, out) = (&self.0, &mut out);
+        let (Self(app, node), out) = (self, &mut out);
         Family::named(out, "version", [(env!("CARGO_PKG_VERSION"), ())]).gauge(
             "build_info",
             "Always 1.",
             |()| 1.0,
         )?;
-        Family { out, members: vec![(Labels::new(), app)] }
-            .gauge("uptime_seconds", "Time since the node started.", |it| it.started.elapsed())?
-            .gauge("faults", "Faults under degraded in /v1/status.", |it| degraded(&it.node).len())?
-            .gauge("connections", "Open connections of clients.", |it| it.connections.len())?;
-        Family { out, members: vec![(Labels::new(), app.node.memory.stats())] }
+        let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+        Family { out, members: vec![(Labels::new(), (app, node, tasks))] }
+            .gauge("uptime_seconds", "Time since the node started.", |it| it.0.started.elapsed())?
+            .gauge("faults", "Faults under degraded in /v1/status.", |it| degraded(it.1).len())?
+            .gauge("unopened", "Caches and lists not open yet.", |it| {
+                it.1.unopened.len() + it.1.unranked.len()
+            })?
+            .gauge("connections", "Open connections of clients.", |it| it.0.connections.len())?
+            .gauge("tasks", "Tasks that are running in the process.", |it| it.2)?;
+        Family { out, members: vec![(Labels::new(), app.live.status())] }
+            .counter("config_reloads", "Reloads that succeeded.", |it| it.reloads)?
+            .gauge("config_reload_failed", "Whether the latest reload failed.", |it| {
+                it.error.is_some()
+            })?;
+        Family { out, members: vec![(Labels::new(), node.memory.stats())] }
             .gauge("request_memory_bytes", "Bytes of work in flight.", |it| it.used)?
             .gauge("request_memory_limit_bytes", "The bound on them.", |it| it.limit)?
             .counter("request_memory_refusals", "Times there was no room.", |it| it.refused)?;
-        let caches = app.node.caches.iter().map(|(name, it)| (name.as_str(), it.cache.stats()));
+        let caches = node.caches.iter().map(|(name, it)| (name.as_str(), it.cache.stats()));
         let stats: Vec<_> = caches.collect();
         reads(out, &stats)?;
-        latency(out, &app.node)?;
+        latency(out, node)?;
         upkeep(out, &stats)?;
         losses(out, &stats)?;
         filters(out, &stats)?;
-        origins(out, &app.node)?;
-        limits(out, &app.node)?;
-        store(out, &app.node)?;
-        lists(out, &app.node)
+        origins(out, node)?;
+        limits(out, node)?;
+        store(out, node)?;
+        lists(out, node)
     }
 }
 
@@ -155,12 +165,13 @@ fn origins(out: &mut DescriptorEncoder<'_>, node: &Node) -> fmt::Result {
         .gauge("budget_nodes", "Nodes that share the budget.", |it| it.nodes)?
         .counter("budget_refusals", "Calls refused a permit.", |it| it.refused)?
         .gauge("breaker_open", "Whether the origin is sent only probes.", |it| it.breaker_open)?;
-    let following = node.followers.status();
+    let following = node.following();
     Family::named(out, "origin", following.iter().map(|(name, it)| (name.as_str(), it)))
-        .gauge("follow_current", "Whether following is within max_lag.", |it| it.current)?
-        .gauge("follow_leading", "Whether this is the node that follows.", |it| it.leading)?
-        .gauge("follow_lag_seconds", "How far following is behind.", |it| it.lag_seconds)?
-        .gauge("follow_held_bytes", "Log that the origin keeps for it.", |it| it.held_bytes)
+        .gauge("follow_current", "Whether following is within max_lag.", |it| it.status.current)?
+        .gauge("follow_leading", "Whether this is the node that follows.", |it| it.status.leading)?
+        .gauge("follow_lag_seconds", "How far following is behind.", |it| it.status.lag_seconds)?
+        .gauge("follow_held_bytes", "Log that the origin keeps for it.", |it| it.status.held_bytes)?
+        .gauge("follow_keeps_slot", "Whether its slot outlasts the nodes.", |it| it.keeps_slot)
         .map(drop)
 }
 

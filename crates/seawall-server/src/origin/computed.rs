@@ -1,7 +1,7 @@
 //! The source of a computed cache: nothing at all, or a query that only lists its keys.
 
 use anyhow::{Result, ensure};
-use seawall::{Cache, KeyScan, Origin, OriginError};
+use seawall::{KeyScan, Origin, OriginError};
 
 use super::{Findings, Rows};
 use crate::config::CacheConfig;
@@ -17,7 +17,7 @@ struct KeyList<S> {
 }
 
 /// Refuses the fields that would say where values come from, and gives the type of the keys.
-pub(super) fn key_spec(config: &CacheConfig) -> Result<KeySpec> {
+pub(crate) fn key_spec(config: &CacheConfig) -> Result<KeySpec> {
     let unfit = [
         ("table", config.table.is_some()),
         ("load", config.load.is_some()),
@@ -38,25 +38,17 @@ pub(super) fn key_spec(config: &CacheConfig) -> Result<KeySpec> {
 }
 
 impl Rows {
-    pub(crate) fn computed(name: &str, config: &CacheConfig) -> Result<Self> {
-        let (builder, key) = (Cache::computed(name), key_spec(config)?);
-        Ok(Self {
-            builder,
-            key,
-            source: SOURCE.into(),
-            listable: false,
-            findings: Findings::default(),
-        })
+    pub(crate) fn computed(config: &CacheConfig) -> Result<Self> {
+        let (key, findings) = (key_spec(config)?, Findings::default());
+        Ok(Self { origin: None, key, source: SOURCE.into(), findings })
     }
 
     pub(super) fn computed_with_keys<S: Send + Sync + 'static>(
-        name: &str,
         key: KeySpec,
         state: S,
         scan: fn(&S) -> KeyScan<'_, String>,
     ) -> Self {
-        let rows = Self::new(name, KeyList { state, scan }, key, SOURCE.into());
-        Self { builder: rows.builder.computed(), ..rows }
+        Self::new(KeyList { state, scan }, key, SOURCE.into())
     }
 }
 

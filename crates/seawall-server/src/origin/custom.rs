@@ -29,7 +29,8 @@ pub(super) fn mentions(sql: &str, name: &str) -> bool {
 /// Whether a parameter that comes after this text is a number of rows, as in `LIMIT 20 OFFSET $2`.
 pub(super) fn is_count(before: &str) -> bool {
     let before = before.trim_end().to_ascii_lowercase();
-    let first = before.strip_suffix(',').map(|it| it.trim_end_matches(|c: char| !c.is_alphabetic()));
+    let first =
+        before.strip_suffix(',').map(|it| it.trim_end_matches(|c: char| !c.is_alphabetic()));
     ["limit", "offset"].iter().any(|word| {
         first.unwrap_or(&before).strip_suffix(word).is_some_and(|rest| !rest.ends_with(is_in_word))
     })

@@ -11,6 +11,7 @@ mod put;
 mod ranks;
 mod secrets;
 mod shape;
+mod shared;
 mod sqlite;
 mod table;
 mod tls;
@@ -21,15 +22,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use seawall::{Budget, Cache, CacheBuilder, Origin, OriginError, RequestMemory};
+use seawall::{Budget, Origin, OriginError, RequestMemory};
 
 use self::batch::Bounds;
 pub(crate) use self::ranks::Ranks;
+pub(crate) use self::shared::SharedOrigin;
 pub(crate) use self::table::{Constraints, Table};
 use self::watch::Neighbours;
 use crate::config::{CacheConfig, ListConfig, OriginConfig};
 use crate::key::KeySpec;
 use crate::row::Row;
+use crate::secret::Password;
 
 /// How long start-up waits for an origin, however short the origin's timeout.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -41,6 +44,22 @@ const KEEPALIVE: Duration = Duration::from_secs(30);
 /// server, which only a new connection finds.
 const MAX_CONNECTION_AGE: Duration = Duration::from_secs(300);
 
+/// Marks a fault that waiting may mend: the database is down, starting, full or slow.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Unreachable(String);
+
+fn unreachable(why: String) -> anyhow::Error {
+    Unreachable(why).into()
+}
+
+/// A database's URL, and the password that takes the place of any in it.
+#[derive(Clone, Copy)]
+struct Login<'a> {
+    url: &'a str,
+    password: &'a Password,
+}
+
 pub(crate) enum Connection {
     Sqlite(Arc<sqlite::Pool>),
     Postgres(Arc<postgres::Pool>),
@@ -50,18 +69,18 @@ pub(crate) enum Connection {
 
 /// A cache's source, found and tried.
 pub(crate) struct Rows {
-    pub(crate) builder: CacheBuilder<String, Row>,
+    /// A computed cache has one only to list its keys.
+    pub(crate) origin: Option<SharedOrigin>,
     pub(crate) key: KeySpec,
     /// Where the rows come from, for people.
     pub(crate) source: String,
-    pub(crate) listable: bool,
     /// What will fail when it is tried. The rest of the cache works, so these faults fail `check`
     /// and do not keep `serve` from starting.
     pub(crate) findings: Findings,
 }
 
 /// What a look at an origin found, in sentences for people.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Findings {
     pub(crate) faults: Vec<String>,
     pub(crate) notes: Vec<String>,
@@ -75,23 +94,15 @@ impl Findings {
 }
 
 /// What a cache of a table is opened with, beside the table.
-struct Serving<'a> {
-    name: &'a str,
+struct Serving {
     writable: bool,
     bounds: Bounds,
     neighbours: Neighbours,
 }
 
 impl Rows {
-    fn new(name: &str, origin: impl Origin<String, Row>, key: KeySpec, source: String) -> Self {
-        let listable = origin.keys().is_some();
-        Self {
-            builder: Cache::builder(name, origin),
-            key,
-            source,
-            listable,
-            findings: Findings::default(),
-        }
+    fn new(origin: impl Origin<String, Row>, key: KeySpec, source: String) -> Self {
+        Self { origin: Some(SharedOrigin::new(origin)), key, source, findings: Findings::default() }
     }
 }
 
@@ -137,13 +148,19 @@ impl Connection {
     ) -> Result<Self> {
         let url = without_jdbc(&config.url);
         let scheme = scheme(url);
+        let password = &config.password(folder)?;
+        ensure!(
+            password.current().is_none() || matches!(scheme.as_deref(), Some("postgres" | "mysql")),
+            "`password` and `password_file` are for PostgreSQL and MySQL"
+        );
+        let login = Login { url, password };
         if let Some("http" | "https") = scheme.as_deref() {
             return Ok(Self::Http(Arc::new(http::Service::new(url, &config.headers)?)));
         }
         ensure!(config.headers.is_empty(), "`headers` is for an HTTP origin");
         match (scheme.as_deref(), sqlite_path(url)) {
-            (Some("postgres"), _) => Ok(Self::Postgres(postgres::Pool::open(url, budget).await?)),
-            (Some("mysql"), _) => Ok(Self::Mysql(mysql::Pool::open(url, budget).await?)),
+            (Some("postgres"), _) => Ok(Self::Postgres(postgres::Pool::open(login, budget).await?)),
+            (Some("mysql"), _) => Ok(Self::Mysql(mysql::Pool::open(login, budget).await?)),
             (_, Some(path)) => {
                 Ok(Self::Sqlite(sqlite::Pool::open(&folder.join(path), budget).await?))
             }
@@ -157,19 +174,18 @@ impl Connection {
 
     pub(crate) async fn rows(
         &self,
-        name: &str,
         config: &CacheConfig,
         memory: &RequestMemory,
         neighbours: Neighbours,
     ) -> Result<Rows> {
         let bounds = Bounds::new(config, memory);
-        let serving = Serving { name, writable: config.writable, bounds, neighbours };
+        let serving = Serving { writable: config.writable, bounds, neighbours };
         let mut rows = match self {
-            _ if config.computed && config.keys.is_none() => Rows::computed(name, config),
+            _ if config.computed && config.keys.is_none() => Rows::computed(config),
             Self::Sqlite(pool) => sqlite::rows(pool, Sql::of(config)?, config, serving).await,
             Self::Postgres(pool) => postgres::rows(pool, Sql::of(config)?, config, serving).await,
             Self::Mysql(pool) => mysql::rows(pool, Sql::of(config)?, config, serving).await,
-            Self::Http(service) => http::rows(service, name, config, serving.bounds),
+            Self::Http(service) => http::rows(service, config, serving.bounds),
         }?;
         if let (Some(table), None) = (&config.table, &config.columns) {
             rows.findings.notes.extend(self.table(table).await?.secrets_note());
@@ -191,20 +207,38 @@ impl Connection {
         }
     }
 
-    /// Ranks `cache`, which holds the rows of `table`.
+    /// Ranks the rows of `table`, as this cache reads them.
     pub(crate) async fn ranks(
         &self,
-        name: &str,
-        cache: &Cache<String, Row>,
         table: (&str, &CacheConfig),
         config: &ListConfig,
     ) -> Result<Ranks> {
         match self {
-            Self::Sqlite(pool) => sqlite::ranks(pool, name, cache, table, config).await,
-            Self::Postgres(pool) => postgres::ranks(pool, name, cache, table, config).await,
-            Self::Mysql(pool) => mysql::ranks(pool, name, cache, table, config).await,
+            Self::Sqlite(pool) => sqlite::ranks(pool, table, config).await,
+            Self::Postgres(pool) => postgres::ranks(pool, table, config).await,
+            Self::Mysql(pool) => mysql::ranks(pool, table, config).await,
             Self::Http(_) => bail!("an HTTP origin cannot be ranked"),
         }
+    }
+
+    /// The first keys that an operator's query selects. It is one statement, and can change nothing.
+    pub(crate) async fn keys_by(
+        &self,
+        sql: &str,
+        key: &KeySpec,
+        most: usize,
+    ) -> Result<Vec<String>> {
+        let sql = sql.trim().trim_end_matches(';');
+        match self {
+            Self::Sqlite(pool) => sqlite::keys_by(pool, sql, key, most).await,
+            Self::Postgres(pool) => postgres::keys_by(pool, sql, key, most).await,
+            Self::Mysql(pool) => mysql::keys_by(pool, sql, key, most).await,
+            Self::Http(_) => bail!("an HTTP origin takes no SQL"),
+        }
+    }
+
+    pub(crate) fn is_database(&self) -> bool {
+        !matches!(self, Self::Http(_))
     }
 
     /// The name that every node knows the database by, whatever address each reaches it at.

@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -16,9 +17,11 @@ use crate::config::{ListConfig, Order};
 use crate::key::KeyType;
 use crate::row::Row;
 
+type MakeList = dyn Fn(&Cache<String, Row>, &str) -> ListBuilder<String, Row> + Send + Sync;
+
 /// A list's source, found and tried.
 pub(crate) struct Ranks {
-    pub(crate) builder: ListBuilder<String, Row>,
+    pub(crate) builder: Box<MakeList>,
     pub(crate) group: Option<KeyType>,
     /// How it is ranked, for people. Nodes must agree on it to share the list.
     pub(crate) order: String,
@@ -98,20 +101,19 @@ impl Plan {
         anyhow!("score {name} is of type {sql_type:?}; use a column of numbers or timestamps")
     }
 
-    pub(super) async fn ranks(
-        self,
-        name: &str,
-        cache: &Cache<String, Row>,
-        dialect: impl Dialect,
-    ) -> Result<Ranks> {
+    pub(super) async fn ranks(self, dialect: impl Dialect) -> Result<Ranks> {
         let group = self.group.as_ref().map(|(_, kind)| *kind);
         let first = if self.order == Order::Asc { "lowest" } else { "highest" };
         let each = self.group.as_ref().map(|(c, kind)| format!(", for each {} ({kind})", c.name));
         let order = format!("by {}, {first} first{}", self.score.name, each.unwrap_or_default());
-        let source = Source { plan: self, dialect };
+        let source = Arc::new(Source { plan: self, dialect });
         let trial = source.select("FALSE", None, 0, 1, Values::new()).await;
         trial.map_err(|error| anyhow!("cannot rank {}: {error}", source.plan.keyed.describe()))?;
-        Ok(Ranks { builder: cache.list(name, source), group, order })
+        Ok(Ranks {
+            builder: Box::new(move |cache, name| cache.list(name, source.clone())),
+            group,
+            order,
+        })
     }
 }
 
@@ -204,7 +206,7 @@ pub(super) fn foreign_cursor() -> OriginError {
     OriginError::bad_value("this is not a cursor of the list; pass a page's `next` unchanged")
 }
 
-impl<D: Dialect> ListOrigin<String, Row> for Source<D> {
+impl<D: Dialect> ListOrigin<String, Row> for Arc<Source<D>> {
     fn place(&self, row: &Row) -> Result<Option<(String, Score)>, OriginError> {
         let fields: HashMap<Cow<'_, str>, &RawValue> = serde_json::from_slice(row.body())?;
         let field = |column: &Column| match fields.get(&*column.name).map(|json| json.get()) {

@@ -1,31 +1,41 @@
 //! A table as every SQL database describes it: its columns, and the key that it is read by.
 
 use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
 
 use super::shape::Shape;
 use crate::config::CacheConfig;
 use crate::key::{KeySpec, KeyType};
 use crate::suggest::nearest;
 
-#[derive(Clone)]
+/// Only its names are part of a description, so that a new column makes no new one.
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Table {
     /// As people write it.
     pub(crate) name: String,
     pub(super) quoted: String,
+    #[serde(skip)]
     pub(super) columns: Vec<Column>,
     pub(crate) primary_key: Vec<String>,
     /// What `text-nocase` comes to in this database.
+    #[serde(skip, default = "plain_nocase")]
     pub(super) nocase: KeyType,
 }
 
-#[derive(Clone, Default)]
+fn plain_nocase() -> KeyType {
+    KeyType::TextNocase
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Column {
     pub(super) name: String,
     pub(super) sql_type: String,
     /// The key type whose equality is this column's, if there is one.
     pub(super) key_type: Option<KeyType>,
     /// The database computes it, so a write leaves it out.
+    #[serde(skip)]
     pub(super) generated: bool,
+    #[serde(skip)]
     pub(super) handling: Handling,
 }
 

@@ -3,8 +3,9 @@
 use super::frame::Words;
 use super::queue::Answer;
 use super::reply::{Reply, shown};
-use super::session::Session;
+use super::session::{Caller, Session};
 use super::{computed, data, greeting, plain, ranges};
+use crate::access::Right;
 
 /// What a command does to the caches, which decides what may run beside it on its connection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,7 +43,7 @@ pub(super) enum Run {
     /// Starts or ends a transaction.
     Bracket(fn(&mut Session<'_>, Words<'_>) -> Outcome<Reply>),
     Plain(fn(&mut Session<'_>, Words<'_>) -> Outcome<Reply>),
-    Data(Effect, for<'a> fn(&Session<'a>, Words<'_>) -> Outcome<Answer<'a>>),
+    Data(Effect, Right, for<'a> fn(&Caller<'a, '_>, Words<'_>) -> Outcome<Answer<'a>>),
 }
 
 pub(super) struct Command {
@@ -62,33 +63,33 @@ const fn command(name: &'static str, arity: isize, run: Run, summary: &'static s
 pub(super) static COMMANDS: &[Command] = {
     use {Effect::{Fetch, Invalidate, Read, Settle, Sync, Write}, Run::*};
     &[
-        command("get", 2, Data(Read, data::get), "Reads cache:key, loading it on a miss"),
-        command("seawall.fetch", -2, Data(Fetch, computed::fetch), "Reads a computed key, or leases it"),
-        command("mget", -2, Data(Read, data::get_many), "Reads several keys"),
-        command("exists", -2, Data(Read, data::exists), "Counts the keys that have a row"),
-        command("del", -2, Data(Invalidate, data::invalidate), "Invalidates keys; the rows stay"),
-        command("unlink", -2, Data(Invalidate, data::invalidate), "The same as DEL"),
-        command("seawall.fill", -4, Data(Settle, computed::fill), "Stores a value under a token"),
-        command("seawall.absent", -3, Data(Settle, computed::absent), "Stores an absence under a token"),
-        command("seawall.renew", 3, Data(Settle, computed::renew), "Makes a token last longer"),
-        command("seawall.release", -3, Data(Settle, computed::release), "Hands a token back"),
-        command("set", -3, Data(Write, plain::set), "Sets a computed cache's key"),
-        command("incrby", 3, Data(Write, plain::increment::<1>), "Adds to a counter"),
-        command("incr", 2, Data(Write, plain::increment::<1>), "Adds one to it"),
-        command("decrby", 3, Data(Write, plain::increment::<-1>), "Takes from it"),
-        command("decr", 2, Data(Write, plain::increment::<-1>), "Takes one from it"),
-        command("pexpire", 3, Data(Write, plain::expire::<1>), "Sets a key's life in milliseconds"),
-        command("expire", 3, Data(Write, plain::expire::<1000>), "Sets it in seconds"),
-        command("persist", 2, Data(Write, plain::expire::<1>), "Makes a key last"),
-        command("seawall.put", 3, Data(Write, data::put), "Writes a row, given as JSON"),
-        command("seawall.delete", 2, Data(Write, data::delete), "Deletes a row from the origin"),
-        command("seawall.clear", -2, Data(Invalidate, data::clear), "Clears a cache; takes SOFT"),
-        command("seawall.invalidate", -3, Data(Invalidate, data::invalidate_tags), "Invalidates tags"),
-        command("seawall.sync", -1, Data(Sync, data::sync), "Waits until every commit shows"),
-        command("bf.exists", 3, Data(Read, data::may_exist), "Asks a cache's gate about a key"),
-        command("bf.mexists", -3, Data(Read, data::may_exist_many), "Asks it about several"),
-        command("zrange", -4, Data(Read, ranges::range), "Reads list or list:group, lowest first"),
-        command("zrevrange", -4, Data(Read, ranges::reverse_range), "Reads it highest first"),
+        command("get", 2, Data(Read, Right::Read, data::get), "Reads cache:key, loading it on a miss"),
+        command("seawall.fetch", -2, Data(Fetch, Right::Fill, computed::fetch), "Reads a computed key, or leases it"),
+        command("mget", -2, Data(Read, Right::Read, data::get_many), "Reads several keys"),
+        command("exists", -2, Data(Read, Right::Read, data::exists), "Counts the keys that have a row"),
+        command("del", -2, Data(Invalidate, Right::Invalidate, data::invalidate), "Invalidates keys; the rows stay"),
+        command("unlink", -2, Data(Invalidate, Right::Invalidate, data::invalidate), "The same as DEL"),
+        command("seawall.fill", -4, Data(Settle, Right::Fill, computed::fill), "Stores a value under a token"),
+        command("seawall.absent", -3, Data(Settle, Right::Fill, computed::absent), "Stores an absence under a token"),
+        command("seawall.renew", 3, Data(Settle, Right::Fill, computed::renew), "Makes a token last longer"),
+        command("seawall.release", -3, Data(Settle, Right::Fill, computed::release), "Hands a token back"),
+        command("set", -3, Data(Write, Right::Fill, plain::set), "Sets a computed cache's key"),
+        command("incrby", 3, Data(Write, Right::Fill, plain::increment::<1>), "Adds to a counter"),
+        command("incr", 2, Data(Write, Right::Fill, plain::increment::<1>), "Adds one to it"),
+        command("decrby", 3, Data(Write, Right::Fill, plain::increment::<-1>), "Takes from it"),
+        command("decr", 2, Data(Write, Right::Fill, plain::increment::<-1>), "Takes one from it"),
+        command("pexpire", 3, Data(Write, Right::Fill, plain::expire::<1>), "Sets a key's life in milliseconds"),
+        command("expire", 3, Data(Write, Right::Fill, plain::expire::<1000>), "Sets it in seconds"),
+        command("persist", 2, Data(Write, Right::Fill, plain::expire::<1>), "Makes a key last"),
+        command("seawall.put", 3, Data(Write, Right::Write, data::put), "Writes a row, given as JSON"),
+        command("seawall.delete", 2, Data(Write, Right::Write, data::delete), "Deletes a row from the origin"),
+        command("seawall.clear", -2, Data(Invalidate, Right::Invalidate, data::clear), "Clears a cache; takes SOFT"),
+        command("seawall.invalidate", -3, Data(Invalidate, Right::Invalidate, data::invalidate_tags), "Invalidates tags"),
+        command("seawall.sync", -1, Data(Sync, Right::Read, data::sync), "Waits until every commit shows"),
+        command("bf.exists", 3, Data(Read, Right::Read, data::may_exist), "Asks a cache's gate about a key"),
+        command("bf.mexists", -3, Data(Read, Right::Read, data::may_exist_many), "Asks it about several"),
+        command("zrange", -4, Data(Read, Right::Read, ranges::range), "Reads list or list:group, lowest first"),
+        command("zrevrange", -4, Data(Read, Right::Read, ranges::reverse_range), "Reads it highest first"),
         command("multi", 1, Bracket(|session, _| session.multi()), "Starts a group of commands"),
         command("exec", 1, Bracket(|session, _| session.exec()), "Runs the group, not atomically"),
         command("discard", 1, Bracket(|session, _| session.discard()), "Drops the group"),
@@ -116,7 +117,7 @@ impl Command {
 
     pub(super) fn effect(&self) -> Effect {
         match self.run {
-            Run::Data(effect, _) => effect,
+            Run::Data(effect, ..) => effect,
             _ => Effect::None,
         }
     }

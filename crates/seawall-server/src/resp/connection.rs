@@ -55,7 +55,7 @@ pub(super) struct Connection<'a> {
 
 impl<'a> Connection<'a> {
     pub(super) fn new(stream: Stream, session: Session<'a>) -> Self {
-        let memory = &session.app.node.memory;
+        let memory = &session.app.memory;
         Self {
             input_memory: Allowance::new(memory, FREE_INPUT),
             queue: Queue::new(memory),
@@ -98,7 +98,11 @@ impl<'a> Connection<'a> {
 
     /// Starts commands until one must wait. True if any was started.
     fn start_commands(&mut self) -> bool {
-        let mut started = false;
+        if self.hungry {
+            return false;
+        }
+        let (mut started, node) = (false, self.session.app.live.glance());
+        self.session.keep_up_with(&node);
         while !self.hungry && self.queue.has_room() {
             self.replay.take_if(|commands| commands.bytes.is_empty());
             let source = self.replay.as_mut().map_or(&mut self.input, |it| &mut it.bytes);
@@ -109,7 +113,7 @@ impl<'a> Connection<'a> {
                         if !self.queue.admits(command.map_or(Effect::None, Command::effect)) {
                             break;
                         }
-                        let answer = self.session.run(command, words);
+                        let answer = self.session.run(&node, command, words);
                         self.queue.push(self.session.protocol, answer);
                     }
                     source.advance(self.parser.finish());
@@ -199,7 +203,7 @@ impl<'a> Connection<'a> {
     /// One that is merely idle stays, since pools keep connections for hours.
     fn poll_patience(&mut self, cx: &mut Context<'_>) -> Poll<io::Error> {
         let is_unfinished = !self.input.is_empty() || self.session.has_large_group();
-        let since = if self.session.role.is_none() {
+        let since = if self.session.grant.is_none() {
             self.opened
         } else if self.blocked || (self.hungry && !self.closing && is_unfinished) {
             *self.stalled.get_or_insert_with(Instant::now)

@@ -4,7 +4,6 @@ use super::command::{COMMANDS, Command, Effect, Outcome, wrong_count};
 use super::frame::Words;
 use super::reply::{OK, Protocol, Reply, shown};
 use super::session::{Session, unauthenticated};
-use crate::listen::Role;
 
 /// Clients choose what to send by the server's version. This is the Redis whose greeting we follow.
 const REDIS_VERSION: &str = "7.2.0";
@@ -30,18 +29,19 @@ pub(super) fn hello(session: &mut Session<'_>, words: Words<'_>) -> Outcome<Repl
         Some(b"3") => Protocol::Resp3,
         Some(_) => return Err(Reply::error("NOPROTO", "unsupported protocol version")),
     };
-    let (mut role, mut name, mut options) = (session.role, session.name.clone(), words.skip(1));
+    let (mut secret, mut name, mut options) = (None, session.name.clone(), words.skip(1));
     while options.len() > 0 {
         if options.is(0, "auth") && options.len() >= 3 {
-            (role, options) = (Some(log_in(session, &options[2])?), options.skip(3));
+            (secret, options) = (options.get(2), options.skip(3));
         } else if options.is(0, "setname") && options.len() >= 2 {
             (name, options) = (checked_name(&options[1])?, options.skip(2));
         } else {
             return Err(Reply::error("ERR", "HELLO takes AUTH user token, and SETNAME name"));
         }
     }
-    role.ok_or_else(unauthenticated)?;
-    (session.protocol, session.role, session.name) = (protocol, role, name);
+    secret.map_or(Ok(()), |secret| session.log_in(secret))?;
+    session.grant.as_ref().ok_or_else(unauthenticated)?;
+    (session.protocol, session.name) = (protocol, name);
     Ok(Reply::map([
         ("server", Reply::text("seawall")),
         ("version", Reply::text(REDIS_VERSION)),
@@ -58,13 +58,7 @@ pub(super) fn auth(session: &mut Session<'_>, words: Words<'_>) -> Outcome<Reply
     if words.len() > 2 {
         return Err(wrong_count("auth"));
     }
-    session.role = Some(log_in(session, &words[words.len() - 1])?);
-    Ok(OK)
-}
-
-fn log_in(session: &Session<'_>, token: &[u8]) -> Outcome<Role> {
-    let refusal = || Reply::error("WRONGPASS", "the password is not one of the server's tokens");
-    session.app.tokens.role(token).ok_or_else(refusal)
+    session.log_in(&words[words.len() - 1]).map(|()| OK)
 }
 
 pub(super) fn quit(session: &mut Session<'_>, _: Words<'_>) -> Outcome<Reply> {

@@ -10,19 +10,19 @@ use super::data::text;
 use super::frame::Words;
 use super::queue::Answer;
 use super::reply::{Protocol, Reply};
-use super::session::Session;
+use super::session::Caller;
 use crate::node::Listed;
 use crate::row::Row;
 
-pub(super) fn range<'a>(session: &Session<'a>, words: Words<'_>) -> Outcome<Answer<'a>> {
-    read(session, words, (3..words.len()).any(|at| words.is(at, "rev")))
+pub(super) fn range<'a>(caller: &Caller<'a, '_>, words: Words<'_>) -> Outcome<Answer<'a>> {
+    read(caller, words, (3..words.len()).any(|at| words.is(at, "rev")))
 }
 
-pub(super) fn reverse_range<'a>(session: &Session<'a>, words: Words<'_>) -> Outcome<Answer<'a>> {
-    read(session, words, true)
+pub(super) fn reverse_range<'a>(caller: &Caller<'a, '_>, words: Words<'_>) -> Outcome<Answer<'a>> {
+    read(caller, words, true)
 }
 
-fn read<'a>(session: &Session<'a>, words: Words<'_>, highest_first: bool) -> Outcome<Answer<'a>> {
+fn read<'a>(caller: &Caller<'a, '_>, words: Words<'_>, highest_first: bool) -> Outcome<Answer<'a>> {
     if !(3..words.len()).all(|at| words.is(at, "withscores") || words.is(at, "rev")) {
         return Err(Reply::error("ERR", "a list is read by rank; only REV and WITHSCORES apply"));
     }
@@ -30,9 +30,9 @@ fn read<'a>(session: &Session<'a>, words: Words<'_>, highest_first: bool) -> Out
     let (start, stop) = (rank(&words[1])?, rank(&words[2])?);
     let key = text(&words[0])?;
     let (name, group) = key.split_once(':').map_or((key, None), |(name, it)| (name, Some(it)));
-    let listed = session.app.node.listed(name)?;
-    let (group, protocol) = (listed.group(group)?.into_owned(), session.protocol);
-    let who = session.who;
+    let listed = caller.node.listed(caller.grant, name)?.clone();
+    let (group, protocol) = (listed.group(group)?.into_owned(), caller.protocol);
+    let who = caller.who;
     let best_first = highest_first != listed.ascending;
     let count = usize::try_from(stop.saturating_sub(start)).map_or(0, |more| more + 1);
     let direct = best_first && start >= 0 && stop >= 0 && count <= MAX_BATCH_KEYS;
@@ -51,7 +51,7 @@ fn read<'a>(session: &Session<'a>, words: Words<'_>, highest_first: bool) -> Out
             items.truncate(place(stop).saturating_add(1).clamp(0, held) as usize);
             items.drain(..items.len().min(place(start).max(0) as usize));
         }
-        reply(listed, items, with_scores.then_some(protocol))
+        reply(&listed, items, with_scores.then_some(protocol))
     }))
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 
-use crate::node::{Failure, Lent};
+use crate::node::{Code, Failure, Lent};
 
 /// A large row is copied out this much at a time.
 const PART: usize = 16 << 10;
@@ -133,7 +133,10 @@ impl From<Failure> for Reply {
         if let Some(wait) = retry_after_ms {
             let _ = write!(detail, "; retry_after_ms={wait}");
         }
-        Self::error(&code.name().to_ascii_uppercase(), detail)
+        match code {
+            Code::Forbidden => Self::error("NOPERM", detail),
+            _ => Self::error(&code.name().to_ascii_uppercase(), detail),
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! What a connection remembers between commands, and the checks that every command passes.
 
+use std::sync::Arc;
+
 use bytes::BytesMut;
 use tokio_util::sync::CancellationToken;
 
@@ -8,9 +10,10 @@ use super::command::{self, Command, Effect, Outcome, Run};
 use super::frame::Words;
 use super::queue::Answer;
 use super::reply::{OK, Protocol, Reply};
+use crate::access::{Grant, Tokens};
 use crate::client::Who;
-use crate::listen::{App, Role};
-use crate::node::{Failure, memory_for};
+use crate::listen::App;
+use crate::node::{Failure, Node, Served, memory_for};
 
 /// Room for a full batch of the longest keys. It is raised to fit a larger `max_value`.
 const MAX_COMMAND: usize = 16 << 20;
@@ -24,10 +27,14 @@ const SMALL_COMMAND: u64 = 4 << 10;
 pub(super) struct Session<'a> {
     pub(super) app: &'a App,
     pub(super) id: i64,
-    pub(super) who: Who,
+    address: Who,
     pub(super) protocol: Protocol,
-    /// `None` until the client shows a token.
-    pub(super) role: Option<Role>,
+    /// What the client last logged in with.
+    secret: Vec<u8>,
+    /// The tokens that `grant` is by. After a reload, the secret is looked up again.
+    tokens: Arc<Tokens>,
+    /// `None` unless the client has shown a token that is still good.
+    pub(super) grant: Option<Arc<Grant>>,
     pub(super) name: Option<Vec<u8>>,
     pub(super) has_quit: bool,
     /// Cancelled at the end of the client's input.
@@ -36,6 +43,24 @@ pub(super) struct Session<'a> {
     pub(super) released: Option<Commands>,
     group: Option<Group>,
     max_command: usize,
+}
+
+/// What a command that reaches a cache is run with. Whatever it keeps for later it must clone, since the
+/// node may have been replaced by then.
+pub(super) struct Caller<'a, 'n> {
+    pub(super) app: &'a App,
+    pub(super) node: &'n Arc<Node>,
+    pub(super) grant: &'n Grant,
+    pub(super) who: Who,
+    pub(super) protocol: Protocol,
+    pub(super) hung_up: &'n CancellationToken,
+}
+
+impl<'n> Caller<'_, 'n> {
+    #[inline]
+    pub(super) fn served(&self, name: &str) -> Outcome<&'n Arc<Served>> {
+        Ok(self.node.served(self.grant, name)?)
+    }
 }
 
 /// The commands since `MULTI`. They are run as a pipeline, with no isolation: some clients wrap
@@ -54,27 +79,52 @@ pub(super) struct Commands {
 
 impl Group {
     fn new(app: &App, spoiled: bool) -> Self {
-        let memory = Allowance::new(&app.node.memory, SMALL_COMMAND as usize);
+        let memory = Allowance::new(&app.memory, SMALL_COMMAND as usize);
         Self { commands: Commands { bytes: BytesMut::new(), memory }, count: 0, spoiled }
     }
 }
 
 impl<'a> Session<'a> {
     pub(super) fn new(app: &'a App, id: i64, who: Who) -> Self {
-        let values = app.node.caches.values().map(|served| served.max_value as usize);
+        let tokens = app.live.glance().tokens.clone();
         Self {
             app,
             id,
-            who,
+            address: who,
             protocol: Protocol::Resp2,
-            role: (!app.tokens.any()).then_some(Role::Admin),
+            secret: Vec::new(),
+            grant: tokens.grant(b"").cloned(),
+            tokens,
             name: None,
             has_quit: false,
             hung_up: CancellationToken::new(),
             released: None,
             group: None,
-            max_command: MAX_COMMAND.max(values.max().unwrap_or(0) + MAX_GREETING),
+            max_command: MAX_GREETING,
         }
+    }
+
+    /// Call it before running commands on this node.
+    #[inline]
+    pub(super) fn keep_up_with(&mut self, node: &Node) {
+        if !Arc::ptr_eq(&self.tokens, &node.tokens) {
+            self.tokens = node.tokens.clone();
+            self.grant = self.tokens.grant(&self.secret).cloned();
+        }
+        self.max_command = MAX_COMMAND.max(node.largest_value as usize + MAX_GREETING);
+    }
+
+    /// Changes nothing unless the secret is one of a token.
+    pub(super) fn log_in(&mut self, secret: &[u8]) -> Outcome<()> {
+        let refusal =
+            || Reply::error("WRONGPASS", "the password is not one of the server's tokens");
+        self.grant = Some(self.tokens.grant(secret).ok_or_else(refusal)?.clone());
+        self.secret = if self.tokens.any() || secret.len() <= MAX_GREETING {
+            secret.into()
+        } else {
+            Vec::new()
+        };
+        Ok(())
     }
 
     /// Whether it has queued more since `MULTI` than a connection may keep for as long as it likes.
@@ -83,26 +133,39 @@ impl<'a> Session<'a> {
     }
 
     pub(super) fn max_command(&self) -> usize {
-        if self.role.is_some() { self.max_command } else { MAX_GREETING }
+        if self.grant.is_some() { self.max_command } else { MAX_GREETING }
     }
 
     #[inline]
-    pub(super) fn run(&mut self, command: Option<&Command>, words: Words<'_>) -> Answer<'a> {
-        let outcome = match self.check(command, words) {
-            Ok(Run::Bracket(run)) => run(self, words.skip(1)).map(Answer::Now),
-            checked if self.group.is_some() && !words.is(0, "quit") => {
-                self.defer(checked, words).map(Answer::Now)
-            }
-            Ok(Run::Data(effect, run)) => {
-                match memory_for(words.len(), words.iter().map(<[u8]>::len).sum()) {
-                    ..=SMALL_COMMAND => run(self, words.skip(1)),
-                    bytes => self.run_large(bytes, effect, || run(self, words.skip(1))),
+    pub(super) fn run(
+        &mut self,
+        node: &Arc<Node>,
+        command: Option<&Command>,
+        words: Words<'_>,
+    ) -> Answer<'a> {
+        let outcome =
+            match self.check(command, words) {
+                Ok(Run::Bracket(run)) => run(self, words.skip(1)).map(Answer::Now),
+                checked if self.group.is_some() && !words.is(0, "quit") => {
+                    self.defer(checked, words).map(Answer::Now)
                 }
-            }
-            Ok(Run::Door(run) | Run::Plain(run)) => run(self, words.skip(1)).map(Answer::Now),
-            Err(refusal) => Err(refusal),
-        };
+                Ok(Run::Data(effect, _, run)) => self.caller(node).and_then(|caller| {
+                    match memory_for(words.len(), words.iter().map(<[u8]>::len).sum()) {
+                        ..=SMALL_COMMAND => run(&caller, words.skip(1)),
+                        bytes => self.run_large(bytes, effect, || run(&caller, words.skip(1))),
+                    }
+                }),
+                Ok(Run::Door(run) | Run::Plain(run)) => run(self, words.skip(1)).map(Answer::Now),
+                Err(refusal) => Err(refusal),
+            };
         outcome.unwrap_or_else(Answer::Now)
+    }
+
+    #[inline]
+    fn caller<'n>(&'n self, node: &'n Arc<Node>) -> Outcome<Caller<'a, 'n>> {
+        let grant = self.grant.as_deref().ok_or_else(unauthenticated)?;
+        let (app, who) = (self.app, grant.client().unwrap_or(self.address));
+        Ok(Caller { app, node, grant, who, protocol: self.protocol, hung_up: &self.hung_up })
     }
 
     /// Starts a command once its memory is reserved, and keeps that until it ends.
@@ -113,7 +176,7 @@ impl<'a> Session<'a> {
         effect: Effect,
         start: impl FnOnce() -> Outcome<Answer<'a>>,
     ) -> Outcome<Answer<'a>> {
-        let memory = self.app.node.memory.reserve();
+        let memory = self.app.memory.reserve();
         match memory.try_grow(bytes).map_err(Failure::from) {
             Err(refusal) if effect == Effect::Write => Err(refusal.not_committed().into()),
             Err(refusal) => Err(refusal.into()),
@@ -124,14 +187,12 @@ impl<'a> Session<'a> {
     #[inline]
     fn check(&self, command: Option<&Command>, words: Words<'_>) -> Outcome<Run> {
         let command = command.ok_or_else(|| command::unknown(&words[0]))?;
-        match (command.run, self.role) {
+        match (command.run, &self.grant) {
             _ if !command.takes(words.len()) => Err(command::wrong_count(command.name)),
             (Run::Door(_), _) => Ok(command.run),
             (_, None) => Err(unauthenticated()),
-            (Run::Data(effect, _), Some(Role::Reader))
-                if !matches!(effect, Effect::Read | Effect::Sync) =>
-            {
-                Err(Reply::error("NOPERM", "this needs the admin token"))
+            (Run::Data(_, right, _), Some(grant)) => {
+                Ok(grant.require(right).map(|()| command.run)?)
             }
             _ => Ok(command.run),
         }
@@ -144,7 +205,7 @@ impl<'a> Session<'a> {
         let refusal = match checked {
             Err(refusal) => refusal,
             Ok(Run::Door(_)) => Reply::error("ERR", "this command is not allowed after MULTI"),
-            Ok(Run::Data(Effect::Write, _)) => {
+            Ok(Run::Data(Effect::Write, ..)) => {
                 Reply::error("ERR", "MULTI is not atomic here, so send writes outside it")
             }
             Ok(_) if group.spoiled => return Ok(Reply::Status("QUEUED")),

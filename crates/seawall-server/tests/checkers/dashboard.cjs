@@ -1,11 +1,10 @@
 // Opens the dashboard in Chromium, sends reads meanwhile, and prints what the page then says.
-// Arguments: the server's URL, its read token, a key that holds markup, and a drill's page.
+// Arguments: the server's URL, its read token, a key that holds markup, and the pages of drills.
 
 const assert = require("node:assert/strict");
-const { execFileSync } = require("node:child_process");
-const { chromium } = require("playwright-core");
+const { PHONE, fits, run } = require("./browser.cjs");
 
-const [url, token, markup, drillPage] = process.argv.slice(2);
+const [url, token, markup, ...drillPages] = process.argv.slice(2);
 
 async function read(key) {
   const path = `${url}/v1/caches/items/keys/${encodeURIComponent(key)}`;
@@ -16,7 +15,7 @@ async function read(key) {
 
 /** Reads until the page shows a rate, and gives the number of reads. */
 async function sendTraffic(page) {
-  const rate = page.locator(".tile", { hasText: "Reads a second" }).locator("b");
+  const rate = page.locator("#tiles .tile", { hasText: "Reads a second" }).locator("b");
   let reads = 0;
   for (let round = 0; round < 20 || !/[1-9]/.test(await rate.textContent()); round++) {
     const keys = [round % 50, round % 50, round % 50, 1, 2, 3, `none ${round}`, markup];
@@ -29,31 +28,19 @@ async function sendTraffic(page) {
 async function explain(page, key) {
   await page.fill("#key", key);
   await page.press("#key", "Enter");
-  await page.locator("#explanation code").getByText(key, { exact: true }).waitFor();
-  return page.locator("#explanation dd").allTextContents();
-}
-
-function fits(page) {
-  return page.evaluate(() => document.documentElement.scrollWidth <= window.innerWidth);
+  await page.locator("#explanation code").getByText(JSON.stringify(key), { exact: true }).waitFor();
+  return page.locator("#explanation code, #explanation dd").allTextContents();
 }
 
 async function look(page) {
-  const errors = [];
-  page.on("console", (message) => message.type() === "error" && errors.push(message.text()));
-  page.on("pageerror", (error) => errors.push(error.message));
-  page.on("request", (request) => {
-    if (!request.url().startsWith(`${url}/`) && !request.url().startsWith("file:")) {
-      errors.push(`a request to ${request.url()}`);
-    }
-  });
-
   await page.goto(url);
   await page.fill("#token", token);
   assert.ok(await page.locator("#board").isHidden());
   await page.press("#token", "Enter");
+  await page.getByRole("link", { name: "items" }).click();
   const reads = await sendTraffic(page);
   assert.ok(await page.locator("#login").isHidden());
-  await page.getByText(`${reads.toLocaleString("en")} since start`, { exact: true }).waitFor();
+  await page.locator("#tiles").getByText(`${reads.toLocaleString("en")} since start`, { exact: true }).waitFor();
 
   const numbers = async (selector) => {
     const texts = await page.locator(selector).allTextContents();
@@ -61,7 +48,7 @@ async function look(page) {
   };
   const seen = {
     reads,
-    totals: await numbers(".tile :last-child"),
+    totals: await numbers("#tiles .tile :last-child"),
     ends: await numbers("#ends td:nth-child(3)"),
     health: await page.textContent("#health"),
     filter: await page.textContent("#filter .badge"),
@@ -76,25 +63,37 @@ async function look(page) {
   const light = await background();
   await page.emulateMedia({ colorScheme: "dark" });
   assert.notEqual(await background(), light);
-  await page.setViewportSize({ width: 360, height: 700 });
+  await page.setViewportSize(PHONE);
   assert.ok(await fits(page), "the dashboard is wider than a phone");
 
-  await page.goto(`file://${drillPage}`);
-  assert.equal(await page.locator("figure polyline").count(), 6);
-  assert.ok(await fits(page), "the drill's page is wider than a phone");
-  return { ...seen, errors };
-}
+  await explain(page, "shoe ");
+  const lead = page.locator("#explanation .lead");
+  const { y, height } = await lead.boundingBox();
+  assert.ok(y >= 0 && y + height <= PHONE.height, "the explanation is out of view");
+  seen.shoe = await lead.textContent();
+  await page.getByText(/^As of \d+ s ago\.$/).waitFor();
+  assert.deepEqual(await cut(page, "#hot code"), []);
 
-async function main() {
-  const executablePath = execFileSync("sh", ["-c", "command -v chromium"]).toString().trim();
-  const browser = await chromium.launch({ executablePath, args: ["--disable-quic"] });
-  try {
-    const page = await browser.newPage({ viewport: { width: 1280, height: 900 } });
-    page.setDefaultTimeout(60_000);
-    console.log(JSON.stringify(await look(page)));
-  } finally {
-    await browser.close();
+  seen.charts = [];
+  for (const drillPage of drillPages) {
+    await page.goto(`file://${drillPage}`);
+    seen.charts.push(...(await page.locator("figcaption").allTextContents()));
+    assert.ok(await fits(page), "the drill's page is wider than a phone");
+    assert.deepEqual(await cut(page, "td, text"), []);
   }
+  return seen;
 }
 
-main();
+/** The texts that reach past the screen, their own box or their chart. */
+function cut(page, selector) {
+  return page.$$eval(selector, (all) => {
+    const isCut = (it) => {
+      const [own, around] = [it, it.closest("svg, body")].map((box) => box.getBoundingClientRect());
+      const isClipped = it instanceof HTMLElement && it.scrollWidth > it.clientWidth;
+      return own.width > 0 && (own.left < around.left || own.right > around.right || isClipped);
+    };
+    return all.filter(isCut).map((it) => it.textContent);
+  });
+}
+
+run(url, look);

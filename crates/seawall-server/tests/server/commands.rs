@@ -15,7 +15,7 @@ async fn init_writes_a_config_that_checks_and_serves() {
     assert!(checked.ok && checked.out.contains("by a, b, key type int,text"), "{}", checked.err);
     let server = Server::with_config(&config).await;
     assert_eq!(server.get("products/1").await.status, 200);
-    assert!(server.log().contains("the gate is open"));
+    assert!(server.log().contains("keys that do not exist still reach the database"));
 }
 
 #[tokio::test]

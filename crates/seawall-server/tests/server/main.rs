@@ -14,6 +14,7 @@ mod limits;
 mod lists;
 mod mysql;
 mod observe;
+mod operate;
 mod pages;
 mod postgres;
 mod rates;

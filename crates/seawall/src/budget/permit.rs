@@ -154,7 +154,7 @@ impl Permit {
         if breaker.failed(self.subject, now) {
             drop(queue);
             let origin = &shared.settings.name;
-            tracing::warn!(%origin, "the breaker is open for {calls_of}; only probes are sent");
+            tracing::warn!(%origin, "too many queries have failed for {calls_of}; only a trial is sent now and then");
         }
     }
 
@@ -187,7 +187,7 @@ impl Permit {
         drop(guard);
         if origin_is_back || lane_is_back {
             let calls_of = if origin_is_back { "every cache" } else { self.lane.title() };
-            tracing::info!(origin = %shared.settings.name, "the breaker is closed for {calls_of}");
+            tracing::info!(origin = %shared.settings.name, "queries are answered again for {calls_of}");
         }
     }
 }

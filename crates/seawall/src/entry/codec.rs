@@ -45,7 +45,9 @@ impl Lifetimes {
     }
 
     pub(crate) fn are_shorter(self, other: Self) -> bool {
-        [Kind::Value, Kind::Absence].into_iter().any(|kind| self.longest(kind) < other.longest(kind))
+        [Kind::Value, Kind::Absence]
+            .into_iter()
+            .any(|kind| self.longest(kind) < other.longest(kind))
     }
 
     /// A record with a new version and deadlines drawn at random, and no bytes yet.
@@ -147,7 +149,11 @@ impl<K, V: Value> Codec<K, V> {
             (Some(value), Some(choose)) if choose(key, value).is_some() => return None,
             (Some(_), _) => (limit.max(since).min(life.fresh_until), self.lifetimes.kept_stale),
         };
-        Some(Life { fresh_until, keep_until: life.keep_until.min(fresh_until + kept_stale), ..life })
+        Some(Life {
+            fresh_until,
+            keep_until: life.keep_until.min(fresh_until + kept_stale),
+            ..life
+        })
     }
 
     /// Notes in an entry that this node has made what it had heard before it asked the origin.

@@ -78,11 +78,11 @@ impl<K: Key, V: Value> Tail<K, V> {
             match &outcome {
                 // A server that is down is logged once, and not again by each of its caches.
                 Err(error) if !warned && error.scope != Scope::Server => {
-                    tracing::warn!(%cache, "out of touch with the store: {error}");
+                    tracing::warn!(%cache, "Redis does not answer, so writes are refused and values may be old: {error}");
                     warned = true;
                 }
                 Ok(_) if std::mem::take(&mut warned) => {
-                    tracing::info!(%cache, "in touch with the store again")
+                    tracing::info!(%cache, "Redis answers again")
                 }
                 _ => {}
             }

@@ -13,9 +13,13 @@ pub(super) struct Coverage<'a> {
 
 impl<'a> Coverage<'a> {
     pub(super) fn read(recorded: &'a str) -> Self {
-        let split = |line: &'a str| line.split_once('/').map_or((line, None), |it| (it.0, Some(it.1)));
+        let split =
+            |line: &'a str| line.split_once('/').map_or((line, None), |it| (it.0, Some(it.1)));
         let lines = HashSet::from_iter(recorded.lines().map(split));
-        Self { detailed: lines.iter().filter_map(|(cache, part)| part.map(|_| *cache)).collect(), lines }
+        Self {
+            detailed: lines.iter().filter_map(|(cache, part)| part.map(|_| *cache)).collect(),
+            lines,
+        }
     }
 
     pub(super) fn write(caches: impl IntoIterator<Item = (&'a str, &'a [String])>) -> String {

@@ -305,10 +305,13 @@ impl Shared {
 
     fn status(&self) -> FollowerStatus {
         let (seen, caches) = (self.seen.lock(), self.caches());
-        let (Seen { asked, role, failure, .. }, coverage) = (&*seen, Coverage::read(&seen.role.caches));
+        let (Seen { asked, role, failure, .. }, coverage) =
+            (&*seen, Coverage::read(&seen.role.caches));
+        let left_out = caches
+            .iter()
+            .find(|it| !role.position.is_empty() && !coverage.has(&it.cache, &it.parts));
         let left_out =
-            caches.iter().find(|it| !role.position.is_empty() && !coverage.has(&it.cache, &it.parts));
-        let left_out = left_out.map(|it| format!("the node that follows has no cache {:?}", it.cache));
+            left_out.map(|it| format!("the node that follows has no cache {:?}", it.cache));
         let given = Some(role.error.clone()).filter(|error| !error.is_empty());
         let unasked = self.barriers.get().and_then(|(barriers, _)| barriers.fault.lock().clone());
         FollowerStatus {

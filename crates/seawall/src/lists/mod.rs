@@ -102,8 +102,14 @@ pub struct ListStats {
     pub reads: u64,
     /// Pages whose order came from this node's memory, with no look at the sorted set.
     pub local_hits: u64,
+    /// Pages refused by a limit, the origin's budget or a breaker.
+    pub refused: u64,
+    /// Pages that ended in any other error.
+    pub failed: u64,
     /// List queries sent to the origin. Loads of rows count in the cache's own `queries`.
     pub queries: u64,
+    /// The time that those which have ended took, together.
+    pub query_seconds: f64,
     /// The error that its queries are failing with, as for [`Stats::failing`](crate::Stats::failing).
     pub failing: Option<String>,
     /// Why its queries are being refused, if one was in the last two seconds.

@@ -204,7 +204,8 @@ impl<K: Key, V> Lifecycle<K, Entry<V>> for Pins<K> {
     type RequestState = ();
 
     fn is_pinned(&self, key: &K, entry: &Entry<V>) -> bool {
-        let fits = |hot| Weigher(PhantomData).weight(key, entry) * hot as u64 <= self.capacity() / 4;
+        let fits =
+            |hot| Weigher(PhantomData).weight(key, entry) * hot as u64 <= self.capacity() / 4;
         (self.hot_among)(key).is_some_and(fits)
     }
 }

@@ -327,7 +327,12 @@ impl<K: Key, V: Value> Fetcher<K, V> {
 
     /// Whether a whole load has ended while the request waited, and left only what a tag had made void.
     /// A tag revokes no lease, so under a stream of them the holder's node could keep it for ever.
-    fn is_passed_over(&self, request: &mut LoadRequest<K, V>, held: Option<&Record>, asking: Asking) -> bool {
+    fn is_passed_over(
+        &self,
+        request: &mut LoadRequest<K, V>,
+        held: Option<&Record>,
+        asking: Asking,
+    ) -> bool {
         let now = held.map_or(Behind::Nothing, |record| Behind::Version(record.version));
         let before = std::mem::replace(&mut request.waited_behind, now);
         let is_void = |record| {

@@ -27,7 +27,6 @@ pub(crate) mod failures;
 pub(crate) mod fetch;
 pub(crate) mod flight;
 mod hit;
-mod warm;
 pub(crate) mod lease;
 pub(crate) mod load;
 pub(crate) mod lookup;
@@ -35,6 +34,7 @@ pub(crate) mod pacer;
 pub(crate) mod query;
 #[cfg(test)]
 mod schedules;
+mod warm;
 
 use std::sync::Arc;
 

@@ -46,7 +46,9 @@ impl<K: Key, V: Value> Reader<K, V> {
                 let ended = flight.progress.until(|progress| match progress {
                     Progress::Pending(_) => None,
                     Progress::Done(..) => Some(Some(Ok(()))),
-                    Progress::Failed(error, _) if !error.is_refusal() => Some(Some(Err(error.clone()))),
+                    Progress::Failed(error, _) if !error.is_refusal() => {
+                        Some(Some(Err(error.clone())))
+                    }
                     _ => Some(None),
                 });
                 *outcome = ended.await;

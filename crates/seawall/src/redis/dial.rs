@@ -29,9 +29,6 @@ pub(crate) async fn dial(
     role: ServerRole,
 ) -> Result<MultiplexedConnection, Fault> {
     let password = url.password.as_ref().filter(|_| role != ServerRole::Sentinel).map(|ask| ask());
-    let password = password.transpose().map_err(|error| {
-        Fault::misconfigured(format!("the store's password cannot be read: {error}"))
-    })?;
     let client = client(url, address, role, password).map_err(|error| {
         Fault::misconfigured(format!(
             "`ca`, `cert` and `key` in the store's URL must be PEM: {error}"
@@ -51,7 +48,12 @@ pub(crate) async fn dial(
     check_server(&info, address, role).map(|()| connection)
 }
 
-fn client(url: &Url, address: &Address, role: ServerRole, password: Option<String>) -> RedisResult<Client> {
+fn client(
+    url: &Url,
+    address: &Address,
+    role: ServerRole,
+    password: Option<String>,
+) -> RedisResult<Client> {
     let (login, database) = match role {
         ServerRole::Sentinel => (&url.sentinel_login, 0),
         _ => (&url.login, url.database),

@@ -144,10 +144,7 @@ impl StoreBuilder {
 
     /// Gives the password for each new connection, in place of the URL's, so that it can be rotated.
     /// It is not sent to sentinels.
-    pub fn password_with(
-        mut self,
-        password: impl Fn() -> std::io::Result<String> + Send + Sync + 'static,
-    ) -> Self {
+    pub fn password_with(mut self, password: impl Fn() -> String + Send + Sync + 'static) -> Self {
         self.password = Some(Box::new(password));
         self
     }

@@ -259,7 +259,7 @@ impl Server {
             let Some(server) = server.upgrade() else { return };
             match server.dial_patiently().await {
                 Ok(link) => {
-                    tracing::info!(server = %server.address, "a store server is back");
+                    tracing::info!(server = %server.address, "a Redis server answers again");
                     let mut state = server.state.lock();
                     (state.links, state.down) = ([Some(Arc::new(Link::new(link))), None], None);
                     state.last_reply = Instant::now();
@@ -280,8 +280,8 @@ impl Server {
         let was = std::mem::replace(&mut self.state.lock().full_at, full.then(Instant::now));
         let server = &self.address;
         match (was, full) {
-            (None, true) => tracing::warn!(%server, "a store server is full, and takes no values"),
-            (Some(_), false) => tracing::info!(%server, "a store server has room again"),
+            (None, true) => tracing::warn!(%server, "a Redis server is full, and takes no values"),
+            (Some(_), false) => tracing::info!(%server, "a Redis server has room again"),
             _ => {}
         }
     }

@@ -29,7 +29,7 @@ pub(crate) struct Login {
     pub(crate) password: Option<String>,
 }
 
-pub(crate) type Password = Box<dyn Fn() -> std::io::Result<String> + Send + Sync>;
+pub(crate) type Password = Box<dyn Fn() -> String + Send + Sync>;
 
 pub(crate) struct Url {
     pub(crate) topology: Topology,
@@ -87,8 +87,17 @@ impl Url {
         let tls = (transport == "rediss")
             .then_some(TlsCertificates { client_tls: None, root_cert: None });
         let (sentinel_login, check_hostname) = (Login::default(), true);
-        Self { topology, seeds, login, password: given, sentinel_login, database, tls, check_hostname }
-            .with_parameters(query)
+        Self {
+            topology,
+            seeds,
+            login,
+            password: given,
+            sentinel_login,
+            database,
+            tls,
+            check_hostname,
+        }
+        .with_parameters(query)
     }
 
     /// Whether a Cluster's members may have certificates for host names and for no address.

@@ -202,7 +202,7 @@ impl Shards {
         }
         if kept {
             let (cache, keys) = (&self.options.cache, keys.len());
-            tracing::info!(%cache, server = primary, keys, "a shard changed server, and is repaired");
+            tracing::info!(%cache, server = primary, keys, "a Redis server restarted or failed over, and the keys that it may have missed were dropped");
         }
         Ok(Repaired { run, kept, fence })
     }

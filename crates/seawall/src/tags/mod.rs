@@ -10,11 +10,11 @@
 //! **Cost:** a hit on a tagged value compares two numbers. It looks its tags up only once after
 //! each invalidation. A node remembers each invalidation in eight bytes.
 
+#[cfg(test)]
+mod churn;
 pub(crate) mod history;
 #[cfg(test)]
 mod schedules;
-#[cfg(test)]
-mod churn;
 mod segment;
 pub(crate) mod store;
 

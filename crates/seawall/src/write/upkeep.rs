@@ -78,7 +78,7 @@ impl<K: Key, V: Value> Invalidator<K, V> {
         };
         let _ = timeout(delayed.lag + Duration::from_secs(1), emptied).await;
         if !self.replay().await {
-            tracing::warn!(cache = %self.cache, "shut down with invalidations that were never shared");
+            tracing::warn!(cache = %self.cache, "stopped with invalidations that Redis never heard, so other nodes may serve old values");
         }
     }
 

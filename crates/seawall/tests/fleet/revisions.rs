@@ -16,7 +16,11 @@ async fn two_queries_keep_to_their_own_values_and_hear_each_others_writes() {
     for round in 0..2 {
         assert_eq!([read(&old, 1).await, read(&old, 2).await], [Some("v1".into()), None]);
         assert_eq!(read(&new, 1).await.unwrap(), "new shape");
-        assert_eq!(read(&new, 2).await.unwrap(), "v1", "by neither the other's absence nor its filter");
+        assert_eq!(
+            read(&new, 2).await.unwrap(),
+            "v1",
+            "by neither the other's absence nor its filter"
+        );
         assert_eq!(also_new.lookup(&1).await.unwrap().source(), Source::Store, "{round}");
         new.clear().await.unwrap();
         for node in [&old, &also_new] {
@@ -39,7 +43,8 @@ async fn two_queries_keep_to_their_own_values_and_hear_each_others_writes() {
 
 #[tokio::test]
 async fn one_querys_failure_is_not_the_others() {
-    let (redis, broken, mended) = (Redis::start().await, Table::with_rows([1]), Table::with_rows([1]));
+    let (redis, broken, mended) =
+        (Redis::start().await, Table::with_rows([1]), Table::with_rows([1]));
     let [old] = fleet(&redis.url(), &broken, of("old")).await;
     let [new] = fleet(&redis.url(), &mended, of("new")).await;
     broken.set_failing(true);

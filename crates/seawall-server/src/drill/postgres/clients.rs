@@ -41,7 +41,7 @@ impl Front {
             caches: [PRODUCTS, REVIEWS].map(cache).into(),
             ..Config::default()
         };
-        let (node, faults) = Node::open(&config, Purpose::Serve).await;
+        let (node, faults) = Node::open(config, Purpose::Serve).await;
         faults.into_iter().try_for_each(Err)?;
         let started = Instant::now();
         while node.caches.values().any(|it| it.cache.stats().filter.state == FilterState::Building)

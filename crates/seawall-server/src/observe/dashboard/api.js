@@ -2,6 +2,7 @@
 
 /**
  * @typedef {object} Status
+ * @property {string} node
  * @property {string} version
  * @property {number} uptime_seconds
  * @property {string[]} degraded
@@ -9,6 +10,33 @@
  * @property {Record<string, Budget>} origins
  * @property {Record<string, Following>} following
  * @property {Record<string, Cache>} caches
+ * @property {Record<string, List>} lists
+ * @property {Record<"caches" | "lists", Record<string, string>>} unopened
+ * @property {{error: string | null, needs_restart: string[]} | null} config
+ * @property {{cache: string, cause: string, times: number, seconds_ago: number}[]} losses
+ */
+
+/**
+ * What caches and lists both count.
+ * @typedef {Record<"reads" | "queries" | "query_seconds" | "refused" | "failed", number> & {
+ *   summary: string,
+ *   failing: string | null,
+ *   refusing: string | null,
+ * }} Counts
+ */
+
+/** @typedef {Counts & {cache: string, local_hits: number}} List */
+
+/** @typedef {{nodes: Member[], error: string | null}} Fleet */
+
+/**
+ * @typedef {object} Member
+ * @property {string} name
+ * @property {string} version
+ * @property {"up" | "stopped" | "silent"} state
+ * @property {number} age_seconds
+ * @property {number} faults
+ * @property {Record<string, {query: string, reads: number, queries: number, refused: number}>} caches
  */
 
 /** @typedef {{address: string, up: boolean, full: boolean, calls: number}} Shard */
@@ -35,14 +63,14 @@
  */
 
 /**
- * @typedef {"reads" | "local_hits" | "store_hits" | "loaded" | "shared" | "rejected" | "stale"
- *   | "refused" | "failed" | "queries" | "query_seconds" | "writes" | "invalidations"
- *   | "local_entries" | "local_bytes" | "audits" | "mismatches"} Count
+ * @typedef {"local_hits" | "store_hits" | "loaded" | "shared" | "rejected" | "stale" | "refreshes"
+ *   | "writes" | "invalidations" | "local_entries" | "local_bytes" | "audits" | "mismatches"} Count
  */
 
 /**
- * @typedef {Record<Count, number> & {
+ * @typedef {Counts & Record<Count, number> & {
  *   origin: string,
+ *   computed: boolean,
  *   filter: Filter,
  *   contact: {in_touch: boolean},
  *   hot_keys: {key: string, rate: number, copies: number, declared: boolean}[],
@@ -105,6 +133,11 @@ export function status() {
   return ask("v1/status");
 }
 
+/** @returns {Promise<Fleet>} */
+export function fleet() {
+  return ask("v1/fleet");
+}
+
 /**
  * @param {string} cache
  * @param {string} key
@@ -133,6 +166,9 @@ async function ask(path) {
   }
   if (!response.ok) {
     const problem = await response.json().catch(() => ({}));
+    if (problem.code === "forbidden" && path === "v1/status") {
+      throw new Locked("That token may not read.");
+    }
     throw new Error(problem.detail ?? `status ${response.status}`);
   }
   return response.json();

@@ -79,3 +79,34 @@ export function meter(tone, share) {
 export function row(heading, ...cells) {
   return make("tr", make("th", heading), ...cells.map((cell) => make("td", cell)));
 }
+
+/**
+ * @param {string} href
+ * @param {string} text
+ * @param {boolean} isCurrent
+ */
+export function anchor(href, text, isCurrent = false) {
+  const element = make("a", text);
+  element.setAttribute("href", href);
+  element.ariaCurrent = isCurrent ? "page" : null;
+  return element;
+}
+
+/**
+ * @param {string} title
+ * @param {Node} state
+ */
+export function heading(title, state) {
+  return make("header", make("h2", title), state);
+}
+
+/**
+ * @param {string} label
+ * @param {string} tone
+ * @param {string} figure
+ * @param {string} note
+ */
+export function tile(label, tone, figure, note) {
+  const parts = [make("span.muted", label), make("b", figure), make("span.muted", note)];
+  return toned(tone, make("div.card.tile", ...parts));
+}

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use axum::Router;
+use axum::extract::State;
+use axum::http::HeaderName;
 use axum::http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS,
 };
-use axum::routing::{MethodRouter, get};
-use bytes::Bytes;
+use axum::response::IntoResponse;
+use axum::routing::get;
 
 use crate::listen::App;
 
@@ -22,29 +24,31 @@ macro_rules! files {
     };
 }
 
-/// `locked` has the page ask for a token before it asks for anything else.
-pub(crate) fn routes(locked: bool) -> Router<Arc<App>> {
+pub(crate) fn routes() -> Router<Arc<App>> {
     let files = files! {
         "text/javascript; charset=utf-8":
-            "api.js" "chart.js" "dom.js" "explain.js" "format.js" "main.js" "panels.js" "series.js"
-            "traffic.js";
-        "text/css; charset=utf-8": "theme.css" "dashboard.css";
+            "api.js" "chart.js" "dom.js" "explain.js" "fleet.js" "format.js" "list.js" "main.js"
+            "overview.js" "panels.js" "route.js" "series.js" "sources.js" "traffic.js";
+        "text/css; charset=utf-8": "theme.css" "dashboard.css" "overview.css";
         "image/svg+xml": "icon.svg";
     };
-    let page = include_str!("index.html");
-    let page = if locked { page.replace("<body>", "<body data-locked>") } else { page.into() };
-    let router = Router::new().route("/", file("text/html; charset=utf-8", page.into()));
+    let router = Router::new().route("/", get(page));
     files
         .into_iter()
-        .fold(router, |all, (path, kind, text)| all.route(path, file(kind, text.into())))
+        .fold(router, |all, (path, kind, text)| all.route(path, get((headers(kind), text))))
 }
 
-fn file(kind: &'static str, text: Bytes) -> MethodRouter<Arc<App>> {
-    let headers = [
+/// On a node with tokens, the page asks for one before it asks for anything else.
+async fn page(State(app): State<Arc<App>>) -> impl IntoResponse {
+    let body = if app.live.glance().tokens.any() { "<body data-locked>" } else { "<body>" };
+    (headers("text/html; charset=utf-8"), include_str!("index.html").replace("<body>", body))
+}
+
+fn headers(kind: &'static str) -> [(HeaderName, &'static str); 4] {
+    [
         (CONTENT_TYPE, kind),
         (CACHE_CONTROL, "no-cache"),
         (CONTENT_SECURITY_POLICY, POLICY),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
-    ];
-    get((headers, text))
+    ]
 }

@@ -1,12 +1,10 @@
 // How a cache's defences stand: the budget, the filter, hot keys, the store and following.
 
-import { badge, make, meter, row, show } from "./dom.js";
+import { badge, heading, make, meter, row, show } from "./dom.js";
 import { count, percent, size, time } from "./format.js";
 import { lately, rate, steps } from "./series.js";
 
 /** @import { Cache, Filter, Following, Status } from "./api.js" */
-
-const HOT_KEYS_SHOWN = 5;
 
 /**
  * @param {Status} status
@@ -20,14 +18,6 @@ export function showPanels(status, cache) {
 }
 
 /**
- * @param {string} title
- * @param {Node} state
- */
-function heading(title, state) {
-  return make("header", make("h2", title), state);
-}
-
-/**
  * A budget belongs to an origin, so this is about all of that origin's caches.
  * @param {Status} status
  * @param {string} origin
@@ -38,7 +28,7 @@ function budget(status, origin) {
     return [];
   }
   const names = Object.keys(status.caches).filter((name) => status.caches[name]?.origin === origin);
-  const recent = names.map((name) => lately(steps(name)));
+  const recent = names.map((name) => lately(steps((then) => then.caches[name], 10)));
   const busy = recent.reduce((sum, step) => sum + rate(step, (it) => it.query_seconds), 0);
   const queries = recent.reduce((sum, step) => sum + rate(step, (it) => it.queries), 0);
   const fleet = budget.nodes > 1 ? `, of ${budget.concurrency} for ${budget.nodes} nodes` : "";
@@ -71,7 +61,7 @@ function filter(filter) {
     const note = [...scan, "Every key passes until it is built."].join(" ");
     return [heading("Filter", badge("warn", "Building")), make("p.muted", note)];
   }
-  const open = filter.rejecting ? [] : ["Unknown keys are loaded last, and none is rejected."];
+  const open = filter.rejecting ? [] : ["Keys that do not exist still reach the origin, after all others."];
   const parts = filter.sub_filters > 1 ? `, in ${filter.sub_filters} sub-filters` : "";
   return [
     heading("Filter", filter.rejecting ? badge("good", "Rejecting") : badge("warn", "Open")),
@@ -104,14 +94,13 @@ function hotKeys(keys) {
     return [heading("Hot keys", badge("plain", "None")), make("p.muted", why)];
   }
   const most = Math.max(...keys.map((hot) => hot.rate));
-  const rows = keys.slice(0, HOT_KEYS_SHOWN).map(({ key, rate, copies, declared }) => {
-    const name = make("code", key);
-    name.title = key;
+  const items = keys.map(({ key, rate, copies, declared }) => {
     const kept = copies > 0 ? `${copies} ${copies > 1 ? "copies" : "copy"}` : "";
-    const note = make("span.muted", [kept, declared ? "declared" : ""].filter(Boolean).join(", "));
-    return row(name, meter("shared", rate / most), `${count(rate)} a second`, note);
+    const notes = [`${count(rate)} a second`, kept, declared ? "declared" : ""].filter(Boolean);
+    const note = make("span.muted", notes.join(", "));
+    return make("li", make("code", key), note, meter("shared", rate / most));
   });
-  return [heading("Hot keys", badge("plain", `${keys.length} hot`)), make("table.bars", ...rows)];
+  return [heading("Hot keys", badge("plain", `${keys.length} hot`)), make("ul.hot", ...items)];
 }
 
 /**

@@ -4,7 +4,10 @@
 
 /** @typedef {{at: number, status: Status}} Sample `at` is in seconds */
 
-/** @typedef {{at: number, seconds: number, now: Cache, before: Cache}} Step */
+/**
+ * @template [T=Cache]
+ * @typedef {{at: number, seconds: number, now: T, before: T}} Step
+ */
 
 export const LONGEST_SECONDS = 300;
 
@@ -23,21 +26,24 @@ export function record(status) {
 }
 
 /**
- * What happened between each sample and the next.
- * @param {string} name
- * @returns {Step[]}
+ * What happened to a cache or a list between each sample and the next.
+ * @template T
+ * @param {(status: Status) => T | undefined} pick
+ * @param {number} most how many of the latest steps are wanted
+ * @returns {Step<T>[]}
  */
-export function steps(name) {
-  return samples.flatMap(({ at, status }, index) => {
-    const earlier = samples[index - 1];
-    const [now, before] = [status.caches[name], earlier?.status.caches[name]];
+export function steps(pick, most = samples.length) {
+  return samples.slice(-most - 1).flatMap(({ at, status }, index, all) => {
+    const earlier = all[index - 1];
+    const [now, before] = [pick(status), earlier && pick(earlier.status)];
     return earlier && now && before ? [{ at, seconds: at - earlier.at, now, before }] : [];
   });
 }
 
 /**
- * @param {Step | undefined} step
- * @param {(cache: Cache) => number} counted
+ * @template T
+ * @param {Step<T> | undefined} step
+ * @param {(counts: T) => number} counted
  */
 export function rate(step, counted) {
   return step ? Math.max(0, counted(step.now) - counted(step.before)) / step.seconds : Number.NaN;
@@ -45,12 +51,14 @@ export function rate(step, counted) {
 
 /**
  * The step at `index`, together with the few before it.
- * @param {Step[]} all
+ * @template T
+ * @param {Step<T>[]} all
  * @param {number} index
- * @returns {Step | undefined}
+ * @param {number} length
+ * @returns {Step<T> | undefined}
  */
-export function lately(all, index = all.length - 1) {
-  const [first, last] = [all[Math.max(0, index + 1 - LATENCY_STEPS)], all[index]];
+export function lately(all, index = all.length - 1, length = LATENCY_STEPS) {
+  const [first, last] = [all[Math.max(0, index + 1 - length)], all[index]];
   const seconds = first && last ? last.at - first.at + first.seconds : 0;
   return first && last && { ...last, seconds, before: first.before };
 }

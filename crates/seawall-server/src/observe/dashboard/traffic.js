@@ -1,7 +1,7 @@
 // A cache's reads: how many, where they ended, how long they took and what the origin saw.
 
 import { draw } from "./chart.js";
-import { make, meter, row, show, toned } from "./dom.js";
+import { make, meter, row, show, tile, toned } from "./dom.js";
 import { count, percent, short, time } from "./format.js";
 import { lately, quantile, rate } from "./series.js";
 
@@ -32,11 +32,31 @@ const reads = (cache) => cache.reads;
 /** @type {Counted} */
 const queries = (cache) => cache.queries;
 
+/** @type {Counted} */
+export const answered = (cache) => cache.reads - cache.refused - cache.failed;
+
+/**
+ * The answered reads that cost no query. A query that failed answered none, so it takes nothing away.
+ * @type {Counted}
+ */
+export const saved = (cache) => {
+  const queried = Math.min(cache.queries, cache.loaded - cache.shared + cache.refreshes);
+  return Math.max(0, answered(cache) - queried);
+};
+
+/** @param {Cache} cache */
+function workOf(cache) {
+  return cache.computed ? "Computations" : "Origin queries";
+}
+
 /**
  * @param {Cache} cache
  * @param {Step[]} steps
  */
 export function showTraffic(cache, steps) {
+  show("summary", `${cache.summary[0]?.toUpperCase()}${cache.summary.slice(1)}.`);
+  show("reads-title", `Reads and ${workOf(cache).toLowerCase()}`);
+  show("queries-title", workOf(cache));
   show("tiles", ...tiles(cache, steps));
   const ends = ENDS.map(({ label, tone, counted }) => {
     const share = counted(cache) / cache.reads;
@@ -79,29 +99,21 @@ export function drawTraffic(steps) {
  */
 function tiles(cache, steps) {
   const [last, recent] = [steps.at(-1), lately(steps)];
-  const answered = cache.reads - cache.refused - cache.failed;
-  const saved = Math.max(0, answered - cache.queries);
   const [p50, p99] = [time(quantile(recent, 0.5)), time(quantile(recent, 0.99))];
   return [
     tile("Reads a second", "text", count(rate(last, reads)), `${count(cache.reads)} since start`),
     tile(
-      "Origin queries a second",
+      `${workOf(cache)} a second`,
       "origin",
       count(rate(last, queries)),
       `${count(cache.queries)} since start`,
     ),
-    tile("Queries saved", "local", percent(saved / answered), `${count(saved)} since start`),
+    tile(
+      cache.computed ? "Computations saved" : "Queries saved",
+      "local",
+      percent(saved(cache) / answered(cache)),
+      `${count(saved(cache))} since start`,
+    ),
     tile("Read latency, p99", "text", p99, `p50 ${p50}`),
   ];
-}
-
-/**
- * @param {string} label
- * @param {string} tone
- * @param {string} figure
- * @param {string} note
- */
-function tile(label, tone, figure, note) {
-  const parts = [make("span.muted", label), make("b", figure), make("span.muted", note)];
-  return toned(tone, make("div.card.tile", ...parts));
 }

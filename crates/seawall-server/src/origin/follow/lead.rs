@@ -6,19 +6,23 @@
 //! ```
 //!
 //! A large transaction takes the first three steps a piece at a time. Only its end is a position.
+//!
+//! When a reload changes the caches, the turn ends at a recorded position, and the next goes on from it.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::FutureExt;
 use seawall::{Follower, Lead};
+use tokio::sync::watch;
 use tokio::task::unconstrained;
 use tokio::time::{Duration, Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use crate::origin::watch::{Changes, Reach, Target};
+use crate::origin::watch::{Changes, Reach, Target, Watched, parts_of};
 
 /// Steps start this far apart, so that under load each takes many changes. Barriers wait for them, so
 /// a change that comes after a lull waits for nothing.
@@ -39,8 +43,9 @@ const MAX_FAILED_READS: u32 = 3;
 /// Where a database's log can be opened.
 pub(in crate::origin) trait Source: Send + Sync + 'static {
     /// Starts at `position`, or at the end if it cannot.
-    fn open(
-        &self,
+    fn open<'a>(
+        &'a self,
+        followed: &'a Watched,
         position: Option<&str>,
     ) -> impl Future<Output = Result<(impl Log, Start)>> + Send;
 
@@ -58,7 +63,7 @@ pub(in crate::origin) trait Source: Send + Sync + 'static {
     fn reconnect(&self) {}
 
     /// Undoes whatever following has set up that would now fail the application's statements.
-    fn protect(&self) -> impl Future<Output = Result<()>> + Send {
+    fn protect(&self, _: &Watched) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }
 
@@ -68,11 +73,13 @@ pub(in crate::origin) trait Source: Send + Sync + 'static {
     }
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub(in crate::origin) enum Start {
     Unbroken,
     /// Any change may have been missed.
     Afresh,
+    /// It is unbroken, but shows the new tables only once it has been read to this place and opened anew.
+    Widening(u64),
 }
 
 /// An open log. Its places are numbers that rise.
@@ -110,15 +117,57 @@ pub(in crate::origin) trait Log: Send {
     fn held_bytes(&self) -> Option<u64> {
         None
     }
+
+    /// Closes it, and keeps whatever else the next [`Source::open`] needs to miss nothing.
+    fn set_aside(self)
+    where
+        Self: Sized,
+    {
+    }
+}
+
+/// The caches that are followed.
+pub(super) struct Assignment {
+    pub(super) followed: Watched,
+    pub(super) targets: Vec<Target>,
+    /// The time between probes.
+    pub(super) tick: Duration,
+}
+
+impl Assignment {
+    /// Has the lead's progress recorded for every cache. Those that were not followed up to its position,
+    /// or not for all their tables, lose what may have changed.
+    fn take_on(&self, lead: &mut Lead, changes: &mut Changes, unfollowed: Reach) {
+        for (index, cache) in self.followed.caches.iter().enumerate() {
+            if lead.position_of(&cache.name, &parts_of([])).is_none() {
+                changes.widen(index, unfollowed);
+                continue;
+            }
+            let watches = self.followed.watches_of(index);
+            for watch in watches.filter(|it| lead.position_of(&cache.name, &[it.part()]).is_none())
+            {
+                changes.table(watch, Reach::All);
+            }
+        }
+        self.cover(lead, |_, _, _| true);
+    }
+
+    fn cover(&self, lead: &mut Lead, wanted: impl Fn(&Lead, &str, &String) -> bool) {
+        let caches = self.followed.caches.iter().enumerate().map(|(index, cache)| {
+            let mut parts = parts_of(self.followed.watches_of(index));
+            parts.retain(|part| wanted(lead, &cache.name, part));
+            (&*cache.name, parts)
+        });
+        let caches = Vec::from_iter(caches.filter(|(_, parts)| !parts.is_empty()));
+        lead.cover(caches.iter().map(|(name, parts)| (*name, &parts[..])));
+    }
 }
 
 pub(super) struct Task {
     pub(super) origin: String,
     pub(super) follower: Follower,
     pub(super) alone: bool,
-    pub(super) caches: Vec<Target>,
-    /// The time between probes.
-    pub(super) tick: Duration,
+    pub(super) assigned: watch::Receiver<Arc<Assignment>>,
     pub(super) stop: CancellationToken,
 }
 
@@ -177,8 +226,9 @@ impl Task {
     async fn protect(&self, source: &impl Source) -> Infallible {
         loop {
             sleep(ROUND).await;
+            let assignment = self.assigned.borrow().clone();
             if !self.follower.status().current
-                && let Err(fault) = source.protect().await
+                && let Err(fault) = source.protect(&assignment.followed).await
             {
                 tracing::debug!(origin = %self.origin, "{fault:#}");
             }
@@ -188,19 +238,21 @@ impl Task {
     async fn take_turns(&self, source: &impl Source) {
         let (mut last_fault, mut failed) = (String::new(), FailedReads::default());
         let mut may_reconnect = Instant::now();
-        while let Some(lead) = self.stop.run_until_cancelled(self.follower.lead()).await {
-            let began = Instant::now();
-            let stored = self.caches.iter().find_map(|it| lead.position(it.cache.name()));
-            let position = stored.filter(|stored| !failed.rule_out(stored));
+        while let Some(mut lead) = self.stop.run_until_cancelled(self.follower.lead()).await {
+            let (began, assignment) = (Instant::now(), self.assigned.borrow().clone());
+            let stored = assignment.followed.caches.iter().find_map(|it| lead.position(&it.name));
+            let stored = stored.map(str::to_owned);
+            let position = stored.as_deref().filter(|stored| !failed.rule_out(stored));
             // A decoder may panic on what it does not know, which must not end following for good.
-            let turn =
-                AssertUnwindSafe(Box::pin(self.turn(&lead, source, position))).catch_unwind();
-            let fault = match self.stop.run_until_cancelled(turn).await {
+            let turn = Box::pin(self.turn(&mut lead, source, &assignment, position));
+            let ended = self.stop.run_until_cancelled(AssertUnwindSafe(turn).catch_unwind()).await;
+            drop(assignment);
+            let fault = match ended {
                 Some(Ok(Err(fault))) => fault,
                 Some(Err(_)) => anyhow!("its decoder failed").context(Unreadable),
-                None => {
+                Some(Ok(Ok(()))) | None => {
                     lead.resign(None).await;
-                    break;
+                    continue;
                 }
             };
             stored.filter(|_| fault.is::<Unreadable>()).inspect(|stored| failed.add(stored));
@@ -219,13 +271,15 @@ impl Task {
         }
     }
 
-    /// Follows until that fails, or a failover moves the caches' connections and not the log's.
+    /// Follows until the log must be opened anew, or that fails, or a failover moves the caches'
+    /// connections and not the log's.
     async fn turn(
         &self,
-        lead: &Lead,
+        lead: &mut Lead,
         source: &impl Source,
+        assignment: &Arc<Assignment>,
         position: Option<&str>,
-    ) -> Result<Infallible> {
+    ) -> Result<()> {
         ensure!(!source.is_split().await, Split);
         let split = async {
             loop {
@@ -234,37 +288,40 @@ impl Task {
             }
         };
         tokio::select! {
-            fault = self.follow(lead, source, position) => fault,
+            ended = self.follow(lead, source, assignment, position) => ended,
             fault = split => fault,
         }
     }
 
     async fn follow(
         &self,
-        lead: &Lead,
+        lead: &mut Lead,
         source: &impl Source,
+        assignment: &Arc<Assignment>,
         position: Option<&str>,
-    ) -> Result<Infallible> {
-        let mut changes = Changes::new(self.caches.len());
-        let positions: Vec<_> =
-            self.caches.iter().map(|it| lead.position(it.cache.name())).collect();
+    ) -> Result<()> {
+        let Assignment { followed, targets, tick } = &**assignment;
+        let mut changes = Changes::new(targets.len());
         let (mut log, start) = tokio::select! {
-            opened = Box::pin(source.open(position)) => opened?,
+            opened = Box::pin(source.open(followed, position)) => opened?,
             never = self.report_holdups(lead, source) => match never? {},
         };
-        tracing::info!(origin = %self.origin, "this node follows the database");
+        tracing::info!(origin = %self.origin, "this node follows the database, and passes its changes on to the caches");
         if start == Start::Afresh {
             changes.suspect_everything();
-            if positions.iter().any(Option::is_some) {
-                tracing::warn!(origin = %self.origin, "changes may have been missed; its entries are suspect");
+            if followed.caches.iter().any(|it| lead.position(&it.name).is_some()) {
+                tracing::warn!(origin = %self.origin, "changes may have been missed, so each cached value is loaded again when it is next read");
             }
         }
         // A lone node may have restored its entries. In a fleet they could be of any age or shape.
         let unfollowed = if self.alone { Reach::Suspect } else { Reach::All };
-        (0..positions.len())
-            .filter(|i| positions[*i].is_none())
-            .for_each(|i| changes.widen(i, unfollowed));
-        let (mut probes, mut reported) = (Probes::new(self.tick), None);
+        match start {
+            Start::Widening(_) => assignment.cover(lead, |lead, cache, part| {
+                lead.position_of(cache, std::slice::from_ref(part)).is_some()
+            }),
+            _ => assignment.take_on(lead, &mut changes, unfollowed),
+        }
+        let (mut probes, mut reported) = (Probes::new(*tick), None);
         let mut last = Step { began: Instant::now(), reached: None };
         loop {
             gather(&mut log, &mut changes, &mut probes, last).await?;
@@ -276,9 +333,9 @@ impl Task {
                     "a commit is in the log, but queries do not see it"
                 );
                 sleep(pause).await;
-                pause = (pause * 2).min(self.tick);
+                pause = (pause * 2).min(*tick);
             }
-            changes.apply(&self.caches).await?;
+            changes.apply(targets).await?;
             let Some(reached) = log.reached() else { continue };
             let current_at = probes.passed(reached);
             let blind_spot = log.blind_spot().map(str::to_owned);
@@ -286,6 +343,14 @@ impl Task {
             self.report(lead, blind_spot, &mut reported).await?;
             lead.advance(&log.position(), lag, log.held_bytes()).await?;
             log.acknowledge().await?;
+            let is_over = match start {
+                Start::Widening(end) => reached >= end,
+                _ => !Arc::ptr_eq(assignment, &self.assigned.borrow()),
+            };
+            if is_over {
+                log.set_aside();
+                return Ok(());
+            }
         }
     }
 
@@ -305,7 +370,7 @@ impl Task {
         reported: &mut Option<String>,
     ) -> Result<()> {
         if let Some(cause) = cause.as_ref().filter(|_| cause != *reported) {
-            tracing::warn!(origin = %self.origin, "following is not current: {cause}");
+            tracing::warn!(origin = %self.origin, "the database's changes are not all reaching the caches: {cause}");
             lead.report(cause).await?;
         }
         *reported = cause;

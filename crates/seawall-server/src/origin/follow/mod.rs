@@ -2,36 +2,42 @@
 
 mod lead;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use seawall::{Budget, Cache, CacheBuilder, Follower, FollowerStatus, OriginError, Store};
+use parking_lot::Mutex;
+use seawall::{Budget, Follower, OriginError, Store};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
-use self::lead::Task;
+use self::lead::{Assignment, Task};
 pub(super) use self::lead::{Log, Source, Start};
-use super::watch::{Plan, Watch, Watched};
-use super::{Connection, Findings, mysql, postgres, scheme, sqlite, without_jdbc};
+use super::watch::{CacheHandle, Followed, Plan, Watch, Watched, Watcher};
+use super::{Connection, Findings, Login, mysql, postgres, scheme, sqlite, without_jdbc};
 use crate::config::{Config, OriginConfig};
-use crate::row::Row;
 
-/// The following of one origin.
+/// The following of one origin. It outlasts reloads, so that its place in the log is not lost.
 pub(crate) struct Following {
     name: String,
     database: Database,
-    follower: Follower,
+    pub(crate) follower: Follower,
     alone: bool,
-    followed: Watched,
-    tick: Duration,
+    running: Mutex<Option<Running>>,
+}
+
+struct Running {
+    assignment: watch::Sender<Arc<Assignment>>,
+    /// Those of the assignment.
+    handles: Vec<CacheHandle>,
+    stop: CancellationToken,
+    task: JoinHandle<()>,
 }
 
 /// Whether a cache is followed, and if it is not, why.
 pub(crate) enum Enrolled {
-    /// It may also hear of every new key, so that its gate can reject the others.
-    Followed { guards_gate: bool },
+    Followed(Followed),
     /// The log does not have what the cache reads.
     Unlogged(String),
     /// Following it would make the application's statements fail.
@@ -41,8 +47,8 @@ pub(crate) enum Enrolled {
 /// Connections of following's own, so that key scans cannot keep it waiting.
 enum Database {
     Sqlite(Arc<sqlite::Commits>),
-    Postgres(postgres::Publisher),
-    Mysql(mysql::Binlog),
+    Postgres(Arc<postgres::Publisher>),
+    Mysql(Arc<mysql::Binlog>),
 }
 
 /// Says whether a follower at this position has applied the log up to where it ended.
@@ -61,12 +67,12 @@ fn with_barriers(follower: Follower, end: impl LogEnd) -> Follower {
     })
 }
 
-/// Every origin that a node follows.
-#[derive(Default)]
-pub(crate) struct Followers {
-    running: BTreeMap<String, Follower>,
-    tasks: TaskTracker,
-    stop: CancellationToken,
+/// The follower of an origin that this node cannot reach. It hears of other nodes' progress, and no
+/// reader can pass its barriers.
+pub(crate) fn from_afar(name: &str, store: &Store) -> Result<Follower> {
+    let ask =
+        || async { Err::<IsReached, _>(OriginError::unreachable("this node has no connection")) };
+    Ok(Follower::shared(name, store)?.with_barriers(ask))
 }
 
 impl Following {
@@ -80,7 +86,8 @@ impl Following {
         if !origin.follow {
             return Ok(None);
         }
-        let (url, budget) = (log_url(origin)?, Budget::builder(name).build()?);
+        let (password, budget) = (&origin.password(&all.folder)?, Budget::builder(name).build()?);
+        let url = Login { url: log_url(origin)?, password };
         let apart = if origin.follow_url.is_some() { "follow_url" } else { "following" };
         let lagging = origin.replica_lag.is_some_and(|lag| !lag.is_zero());
         let database = match connection {
@@ -88,11 +95,13 @@ impl Following {
             Connection::Postgres(pool) => {
                 let fleet = store.map(|_| prefix(all));
                 let publisher = postgres::Publisher::connect(url, &budget, name, fleet).await;
-                Database::Postgres(publisher.context(apart)?.for_reads_of(pool, lagging).await?)
+                Database::Postgres(
+                    publisher.context(apart)?.for_reads_of(pool, lagging).await?.into(),
+                )
             }
             Connection::Mysql(pool) => {
                 let binlog = mysql::Binlog::connect(url, &budget).await.context(apart)?;
-                Database::Mysql(binlog.for_reads_of(pool, lagging).await?)
+                Database::Mysql(binlog.for_reads_of(pool, lagging).await?.into())
             }
             Connection::Http(_) => bail!("an HTTP origin cannot be followed; remove `follow`"),
         };
@@ -103,50 +112,31 @@ impl Following {
             Database::Postgres(publisher) => with_barriers(follower, publisher.log_end()),
             Database::Mysql(binlog) => with_barriers(follower, binlog.log_end()),
         };
-        let tick = Duration::from_millis(if let Database::Sqlite(_) = database { 50 } else { 200 });
-        let followed = Watched::default();
-        Ok(Some(Self {
-            name: name.into(),
-            database,
-            follower,
-            alone: store.is_none(),
-            followed,
-            tick,
+        let (name, alone) = (name.into(), store.is_none());
+        Ok(Some(Self { name, database, follower, alone, running: Mutex::default() }))
+    }
+
+    /// Whether it can go on beside new connections of the caches. SQLite is followed through theirs.
+    pub(crate) fn outlasts_connections(&self) -> bool {
+        !matches!(self.database, Database::Sqlite(_))
+    }
+
+    /// Whether the database keeps its log for the fleet while no node reads it.
+    pub(crate) fn keeps_slot(&self) -> bool {
+        !self.alone && matches!(self.database, Database::Postgres(_))
+    }
+
+    /// Says whether the cache can be followed.
+    pub(crate) async fn enrol(&self, plan: &Plan<'_>) -> Result<Enrolled> {
+        if let Some(left_out) = self.judge(plan.on(&self.name)).await? {
+            return Ok(left_out);
+        }
+        let is_own = plan.is_own(&self.name);
+        let is_cleared = is_own && !self.outlasts_connections() && !plan.hears_only_tags();
+        Ok(Enrolled::Followed(Followed {
+            guards_gate: is_cleared || (is_own && plan.announces_keys),
+            counts_own_writes: is_cleared && !plan.is_complete,
         }))
-    }
-
-    /// Lets a computed cache's values name the rows that are followed for the caches before it.
-    pub(crate) fn offer_rows(&self, plan: &mut Plan<'_>) {
-        plan.add_followed(&self.followed);
-    }
-
-    /// Sets the cache up to be followed if it can be, and says whether it is.
-    pub(crate) async fn enrol(
-        &mut self,
-        plan: &Plan<'_>,
-        max_lag: Option<Duration>,
-        mut builder: CacheBuilder<String, Row>,
-    ) -> Result<(CacheBuilder<String, Row>, Enrolled)> {
-        let (origin, watches) = (&self.name, plan.on(&self.name));
-        if let Some(left_out) = self.judge(watches).await? {
-            return Ok((builder, left_out));
-        }
-        self.followed.add(&plan.reader_of(origin), watches);
-        self.tick = self.tick.min(max_lag.unwrap_or(Duration::MAX) / 5);
-        let mut guards_gate = plan.is_own(origin) && plan.announces_keys;
-        if let (Database::Sqlite(commits), true) = (&self.database, plan.is_own(origin))
-            && !plan.hears_only_tags()
-        {
-            if !plan.is_complete {
-                commits.count_own_writes();
-            }
-            guards_gate = true;
-        }
-        builder = match guards_gate {
-            true => builder.follower(&self.follower),
-            false => builder.depends_on(&self.follower),
-        };
-        Ok((builder, Enrolled::Followed { guards_gate }))
     }
 
     /// The least `replica_lag` that following needs.
@@ -181,10 +171,10 @@ impl Following {
     }
 
     /// Finds what must be mended before the origin can be followed. It changes nothing there.
-    pub(crate) async fn examine(&self) -> Findings {
-        let (name, watches) = (&self.name, &self.followed.watches);
+    pub(crate) async fn examine(&self, followed: &Watched) -> Findings {
+        let (name, watches) = (&self.name, &followed.watches);
         let found = match &self.database {
-            _ if self.followed.caches.is_empty() => Ok(Findings::default()),
+            _ if followed.caches.is_empty() => Ok(Findings::default()),
             Database::Sqlite(_) => Ok(Findings::default()),
             Database::Postgres(publisher) => publisher.examine(watches).await,
             Database::Mysql(binlog) => binlog.examine(watches).await,
@@ -199,48 +189,70 @@ impl Following {
             notes: notes.iter().map(|note| format!("origin {name:?}: {note}")).collect(),
         }
     }
-}
 
-impl Followers {
-    /// `find` gives each cache that was enrolled.
-    pub(crate) fn start(
-        &mut self,
-        following: Following,
-        find: impl Fn(&str) -> Cache<String, Row>,
+    /// Follows for these caches from now on, and for no others. `connection` is the one that they read by,
+    /// and `max_lag` the shortest of theirs.
+    pub(crate) async fn assign(
+        &self,
+        caches: &[(&Watcher, CacheHandle)],
+        connection: &Connection,
+        max_lag: Duration,
     ) {
-        let Following { name, database, follower, alone, followed, tick } = following;
-        if followed.caches.is_empty() {
-            return;
+        let (mut followed, mut handles, mut counts_own_writes) =
+            (Watched::default(), Vec::new(), false);
+        for (watcher, handle) in caches {
+            if let Some(how) = watcher.followed.get(&self.name) {
+                watcher.join(&self.name, &mut followed);
+                handles.push(handle.clone());
+                counts_own_writes |= how.counts_own_writes;
+            }
         }
-        self.running.insert(name.clone(), follower.clone());
-        let caches = followed.targets(find);
-        let task = Task { origin: name, follower, alone, caches, tick, stop: self.stop.clone() };
-        match database {
-            Database::Sqlite(commits) => self.tasks.spawn(task.run(commits)),
-            Database::Postgres(publisher) => self.tasks.spawn(task.run((publisher, followed))),
-            Database::Mysql(binlog) => self.tasks.spawn(task.run((binlog, followed))),
+        if handles.is_empty() {
+            return self.stop().await;
+        }
+        match (&self.database, connection) {
+            (Database::Sqlite(commits), _) => commits.count_own_writes(counts_own_writes),
+            (Database::Postgres(publisher), Connection::Postgres(pool)) => publisher.read_by(pool),
+            (Database::Mysql(binlog), Connection::Mysql(pool)) => binlog.read_by(pool),
+            _ => {}
+        }
+        let usual = Duration::from_millis(if self.outlasts_connections() { 200 } else { 50 });
+        let (targets, tick) = (followed.targets(handles.clone()), usual.min(max_lag / 5));
+        let assignment = Arc::new(Assignment { followed, targets, tick });
+        let is_same = |old: &[CacheHandle]| {
+            old.len() == handles.len() && old.iter().zip(&handles).all(|(a, b)| Arc::ptr_eq(a, b))
         };
+        match &mut *self.running.lock() {
+            Some(running) if is_same(&running.handles) => {}
+            Some(running) => {
+                running.assignment.send_replace(assignment);
+                running.handles = handles;
+            }
+            idle => *idle = Some(self.start(assignment, handles)),
+        }
     }
 
-    pub(crate) fn status(&self) -> BTreeMap<String, FollowerStatus> {
-        self.running.iter().map(|(name, follower)| (name.clone(), follower.status())).collect()
+    fn start(&self, assignment: Arc<Assignment>, handles: Vec<CacheHandle>) -> Running {
+        let ((assignment, assigned), stop) = (watch::channel(assignment), CancellationToken::new());
+        let (origin, follower) = (self.name.clone(), self.follower.clone());
+        let task = Task { origin, follower, alone: self.alone, assigned, stop: stop.clone() };
+        let task = match &self.database {
+            Database::Sqlite(commits) => tokio::spawn(task.run(commits.clone())),
+            Database::Postgres(publisher) => tokio::spawn(task.run(publisher.clone())),
+            Database::Mysql(binlog) => tokio::spawn(task.run(binlog.clone())),
+        };
+        Running { assignment, handles, stop, task }
     }
 
-    /// What is wrong, in sentences for people.
-    pub(crate) fn degraded(&self) -> Vec<String> {
-        let behind = self.status().into_iter().filter(|(_, status)| !status.current);
-        let sentence = |(name, status): (String, FollowerStatus)| {
-            let why = status.error.unwrap_or("it has not caught up".into());
-            format!("following origin {name:?} is behind, so its gates reject nothing: {why}")
-        };
-        behind.map(sentence).collect()
+    pub(crate) fn is_running(&self) -> bool {
+        self.running.lock().is_some()
     }
 
     /// Hands following over to another node.
     pub(crate) async fn stop(&self) {
-        self.stop.cancel();
-        self.tasks.close();
-        self.tasks.wait().await;
+        let Some(Running { stop, task, .. }) = self.running.lock().take() else { return };
+        stop.cancel();
+        let _ = task.await;
     }
 }
 
@@ -278,5 +290,6 @@ pub(crate) async fn remove(name: &str, origin: &OriginConfig, all: &Config) -> R
     if scheme(url).as_deref() != Some("postgres") {
         return Ok("following leaves something only in a postgres:// database".into());
     }
-    postgres::Publisher::connect(url, &budget, name, Some(prefix(all))).await?.remove().await
+    let login = Login { url, password: &origin.password(&all.folder)? };
+    postgres::Publisher::connect(login, &budget, name, Some(prefix(all))).await?.remove().await
 }

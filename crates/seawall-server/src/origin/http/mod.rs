@@ -35,15 +35,10 @@ struct Resource {
     bounds: Bounds,
 }
 
-pub(super) fn rows(
-    service: &Arc<Service>,
-    name: &str,
-    config: &CacheConfig,
-    bounds: Bounds,
-) -> Result<Rows> {
+pub(super) fn rows(service: &Arc<Service>, config: &CacheConfig, bounds: Bounds) -> Result<Rows> {
     let resource = Resource::new(service, config, bounds)?;
     let (key, source) = (resource.key.clone(), [&*service.base, resource.path.as_str()].concat());
-    Ok(Rows::new(name, resource, key, source))
+    Ok(Rows::new(resource, key, source))
 }
 
 /// Asks for one key and for the list of keys, and says what would keep the cache from working.

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::json::{printed, text};
 use super::pool::Pool;
-use crate::collation::Collation;
+use crate::collation::{Collation, Known};
 use crate::key::KeyType;
 
 /// The collations that compare letter by letter. Those of a language may weigh two letters as
@@ -69,6 +69,5 @@ async fn learn(pool: &Pool, name: &str) -> Result<KeyType> {
         }
     });
     let collation = Collation::from_weights(name, padded, &weights.collect::<Vec<_>>());
-    // Once for each collation and origin, and for as long as the process runs.
-    Ok(KeyType::Collated(Box::leak(Box::new(collation))))
+    Ok(KeyType::Collated(Known::new(collation)))
 }

@@ -20,6 +20,9 @@ use crate::origin::custom::{
 use crate::origin::table::{Column, Table};
 use crate::row::Row;
 
+/// The type of a parameter that is a `LIMIT` or an `OFFSET`, where MySQL takes only bare digits.
+const COUNT: &str = "a number of rows";
+
 struct Source {
     pool: Arc<Pool>,
     bounds: Bounds,
@@ -43,7 +46,7 @@ pub(super) async fn rows(
     load: &str,
     keys: Option<&str>,
     config: &CacheConfig,
-    Serving { name, bounds, .. }: Serving<'_>,
+    Serving { bounds, .. }: Serving,
 ) -> Result<Rows> {
     let mut tables = Vec::new();
     for name in schema::names(pool, &pool.database).await? {
@@ -76,20 +79,13 @@ pub(super) async fn rows(
         documents,
         select_keys,
     };
-    Ok(Rows::new(name, source, spec, describe(config)))
+    Ok(Rows::new(source, spec, describe(config)))
 }
 
-pub(super) async fn keys_only(
-    pool: &Arc<Pool>,
-    name: &str,
-    keys: &str,
-    config: &CacheConfig,
-) -> Result<Rows> {
+pub(super) async fn keys_only(pool: &Arc<Pool>, keys: &str, config: &CacheConfig) -> Result<Rows> {
     let spec = computed::key_spec(config)?;
     let state = (pool.clone(), spec.clone(), select_keys(pool, keys, spec.0.len()).await?);
-    Ok(Rows::computed_with_keys(name, spec, state, |(pool, spec, sql)| {
-        scan::start(pool, spec, sql)
-    }))
+    Ok(Rows::computed_with_keys(spec, state, |(pool, spec, sql)| scan::start(pool, spec, sql)))
 }
 
 /// The statement that scans `keys`, once that has been tried.
@@ -157,7 +153,7 @@ impl Template {
         let uses: Vec<_> = self.pieces.iter().filter(|(_, used)| *used == part).collect();
         ensure!(!uses.is_empty(), "`load` does not use {name}");
         if self.counts_rows(part) {
-            let (sql_type, key_type) = ("bigint".into(), Some(KeyType::Int));
+            let (sql_type, key_type) = (COUNT.into(), Some(KeyType::Int));
             return Ok(Column { name, sql_type, key_type, ..Column::default() });
         }
         let words = uses.iter().map(|(before, _)| compared(before));
@@ -173,14 +169,19 @@ impl Template {
 impl Origin<String, Row> for Source {
     async fn load(&self, key: &String) -> Result<Option<Row>, OriginError> {
         let parts = parameters(&self.spec, key)?;
+        let mut batch = self.bounds.batch(std::slice::from_ref(key));
+        let is_count = |i: usize| self.columns[i].sql_type == COUNT;
+        if (0..parts.len()).any(|i| is_count(i) && parts[i].parse::<u64>().is_err()) {
+            return Ok(batch.only());
+        }
         let sql = self.load.fill(|i| match (&self.columns[i], self.spec.0[i]) {
+            _ if is_count(i) => parts[i].to_string(),
             // Whatever it is compared with must not take other spellings for equal.
             (column, KeyType::Text) if column.sql_type == "unknown" => {
                 format!("CAST({} AS BINARY)", literal::text(&parts[i]))
             }
             (column, kind) => literal::key(column, kind, &parts[i]),
         });
-        let mut batch = self.bounds.batch(std::slice::from_ref(key));
         let mut take = |row| batch.add(key.clone(), json::encode(&row, 0, &self.documents)?);
         match self.bounds.max_rows {
             Some(_) => self.pool.select_each(&sql, &mut take).await?,

@@ -6,6 +6,8 @@ use anyhow::anyhow;
 use mysql_async::{Error, IoError};
 use seawall::{OriginError, WriteOutcome};
 
+use crate::origin::unreachable;
+
 pub(super) fn code(error: &Error) -> Option<u16> {
     if let Error::Server(error) = error { Some(error.code) } else { None }
 }
@@ -29,7 +31,10 @@ pub(super) fn is_for_another_host(error: &Error) -> bool {
 pub(super) fn refusal(place: &str, error: &Error) -> anyhow::Error {
     let cause = describe(error);
     let says = |words: &[&str]| words.iter().any(|word| cause.contains(word));
+    let fault = |cure| format!("cannot connect to MySQL at {place} ({cause}); {cure}");
     let cure = match code(error) {
+        // It is full, or stopping.
+        Some(1040 | 1053 | 1203) => return unreachable(fault("it takes no connection now")),
         Some(1044 | 1049) => {
             "check the database's name at the end of the URL, and the user's grants"
         }
@@ -50,9 +55,11 @@ pub(super) fn refusal(place: &str, error: &Error) -> anyhow::Error {
             "check ssl-mode, ssl-ca, ssl-cert and ssl-key in the URL"
         }
         None if says(&["plugin"]) => "give the user a password of the server's default kind",
-        None => "check the host and port, and that the server is running",
+        None => {
+            return unreachable(fault("check the host and port, and that the server is running"));
+        }
     };
-    anyhow!("cannot connect to MySQL at {place} ({cause}); {cure}")
+    anyhow!(fault(cure))
 }
 
 pub(super) fn describe(error: &Error) -> String {

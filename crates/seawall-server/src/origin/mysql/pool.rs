@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use mysql_async::prelude::Queryable;
 use mysql_async::{
-    BinlogStream, BinlogStreamRequest, Conn, DriverError, Error, Opts, OptsBuilder, Row, SslOpts,
+    BinlogStream, BinlogStreamRequest, Conn, DriverError, Error, OptsBuilder, Row, SslOpts,
 };
 use parking_lot::Mutex;
 use seawall::{Budget, OriginError, WriteOutcome};
@@ -19,7 +19,8 @@ use super::error::{describe, ends_connection, failure, is_for_another_host, refu
 use super::literal;
 use super::url::Address;
 use crate::key::KeyType;
-use crate::origin::{PATIENCE, connection_deadline};
+use crate::origin::{Login, PATIENCE, connection_deadline, unreachable};
+use crate::secret::Password;
 
 /// The first two make every node spell a row alike. The mode keeps a write from being cut to fit,
 /// and key 0 from becoming the next number.
@@ -51,7 +52,8 @@ pub(crate) struct Pool {
 }
 
 struct Lane {
-    options: Opts,
+    options: OptsBuilder,
+    password: Password,
     settings: String,
     idle: Mutex<Vec<Link>>,
     /// Held until a query has really stopped, which may be after its permit was given back.
@@ -80,8 +82,12 @@ pub(super) struct Session {
 }
 
 impl Pool {
-    pub(crate) async fn open(url: &str, budget: &Budget) -> Result<Arc<Self>> {
+    pub(in crate::origin) async fn open(
+        Login { url, password }: Login<'_>,
+        budget: &Budget,
+    ) -> Result<Arc<Self>> {
         let mut address = super::url::parse(url)?;
+        address.options = with_password(address.options, password);
         let first = async {
             first_connection(&mut address)
                 .await?
@@ -90,8 +96,9 @@ impl Pool {
         };
         let first = timeout(PATIENCE, first).await;
         let Address { options, place, .. } = address;
-        let first = first
-            .map_err(|_| anyhow!("MySQL at {place} does not answer; check the host and port"))?;
+        let first = first.map_err(|_| {
+            unreachable(format!("MySQL at {place} does not answer; check the host and port"))
+        })?;
         let (database, version, logs_statements) =
             first.map_err(|error| refusal(&place, &error))?.unwrap_or_default();
         // `READ COMMITTED` takes no gap locks, but InnoDB refuses to log its writes as statements.
@@ -105,7 +112,8 @@ impl Pool {
                 false => format!("max_execution_time = {}", limit.as_millis()),
             };
             Arc::new(Lane {
-                options: options.clone().into(),
+                options: options.clone(),
+                password: password.clone(),
                 settings: format!(
                     "{SETTINGS}, {limit}; SET SESSION TRANSACTION ISOLATION LEVEL {isolation}"
                 ),
@@ -188,7 +196,8 @@ impl Pool {
     /// As [`inspect`](Self::inspect), for a statement whose error is an answer.
     pub(super) async fn attempt(&self, sql: &str) -> Result<Result<Vec<Row>, Error>> {
         let answer = timeout(PATIENCE, self.scans.start(sql)).await;
-        let answer = answer.map_err(|_| anyhow!("MySQL did not answer within {PATIENCE:?}"))?;
+        let answer =
+            answer.map_err(|_| unreachable(format!("MySQL did not answer within {PATIENCE:?}")))?;
         Ok(answer.map(|(_, rows)| rows))
     }
 
@@ -199,13 +208,14 @@ impl Pool {
         let settings = "SET @mariadb_slave_capability = 4, @master_heartbeat_period = 1000000000, \
                         @source_heartbeat_period = 1000000000";
         let opened = timeout(PATIENCE, async {
-            let options = OptsBuilder::from_opts(self.scans.options.clone());
+            let options = self.scans.options();
             let mut conn = Conn::new(options.max_allowed_packet(Some(MAX_EVENT_BYTES))).await?;
             conn.query_drop(settings).await?;
             conn.get_binlog_stream(request).await
         });
-        let opened =
-            opened.await.map_err(|_| anyhow!("MySQL did not answer within {PATIENCE:?}"))?;
+        let opened = opened
+            .await
+            .map_err(|_| unreachable(format!("MySQL did not answer within {PATIENCE:?}")))?;
         opened.map_err(|error| anyhow!(describe(&error)))
     }
 
@@ -229,7 +239,15 @@ async fn first_connection(address: &mut Address) -> Result<Conn, Error> {
     Conn::new(address.options.clone()).await
 }
 
+fn with_password(options: OptsBuilder, password: &Password) -> OptsBuilder {
+    password.current().into_iter().fold(options, |options, it| options.pass(Some(it)))
+}
+
 impl Lane {
+    fn options(&self) -> OptsBuilder {
+        with_password(self.options.clone(), &self.password)
+    }
+
     /// Runs a session's first statement, which must be safe to run twice: the server may have
     /// closed an idle connection.
     async fn start(self: &Arc<Self>, sql: &str) -> Result<(Session, Vec<Row>), Error> {
@@ -264,7 +282,7 @@ impl Lane {
 
     async fn connect(&self) -> Result<Link, Error> {
         let (generation, deadline) = (self.generation.load(SeqCst), connection_deadline());
-        let mut conn = Conn::new(self.options.clone()).await?;
+        let mut conn = Conn::new(self.options()).await?;
         conn.query_drop(&self.settings).await?;
         let peer = "SELECT host FROM information_schema.processlist WHERE id = CONNECTION_ID()";
         Ok(Link {
@@ -277,7 +295,7 @@ impl Lane {
 
     /// After a restart, or behind a load balancer, the number may be someone else's connection.
     async fn kill(&self, id: u32, peer: &str) -> Result<(), Error> {
-        let mut other = Conn::new(self.options.clone()).await?;
+        let mut other = Conn::new(self.options()).await?;
         let peer = literal::binary(peer.as_bytes());
         let ours = format!(
             "SELECT 1 FROM information_schema.processlist WHERE id = {id} AND host = {peer}"
@@ -337,7 +355,8 @@ mod tests {
     #[tokio::test]
     async fn a_connection_is_used_until_its_greatest_age() {
         let db = seawall_testkit::Mysql::start().await;
-        let pool = Pool::open(&db.url(), &Budget::builder("db").build().unwrap()).await.unwrap();
+        let login = Login { url: &db.url(), password: &Default::default() };
+        let pool = Pool::open(login, &Budget::builder("db").build().unwrap()).await.unwrap();
         let id =
             async || text(&pool.select("SELECT CONNECTION_ID()").await.unwrap()[0], 0).into_owned();
         let first = id().await;

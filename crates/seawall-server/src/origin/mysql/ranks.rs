@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use seawall::{Cache, OriginError, Score};
+use seawall::{OriginError, Score};
 
 use super::literal::{self, base_type, holds_bytes, quote};
 use super::table::{candidates, one_of};
@@ -12,7 +12,6 @@ use crate::config::{CacheConfig, ListConfig};
 use crate::key::KeyType;
 use crate::origin::ranks::{Dialect, Plan, Ranked, Ranks, Values, time, unquoted};
 use crate::origin::table::{Column, Quote, list};
-use crate::row::Row;
 
 const NUMBERS: [&str; 7] =
     ["tinyint", "smallint", "mediumint", "int", "bigint", "decimal", "double"];
@@ -25,8 +24,6 @@ struct Mysql {
 
 pub(crate) async fn ranks(
     pool: &Arc<Pool>,
-    name: &str,
-    cache: &Cache<String, Row>,
     (table, keyed_by): (&str, &CacheConfig),
     config: &ListConfig,
 ) -> Result<Ranks> {
@@ -51,7 +48,7 @@ pub(crate) async fn ranks(
         bail!("group {} holds bytes; use a column of integers, text, UUIDs or dates", group.name);
     }
     let dialect = Mysql { pool: pool.clone(), score: plan.score.clone() };
-    plan.ranks(name, cache, dialect).await
+    plan.ranks(dialect).await
 }
 
 impl Dialect for Mysql {

@@ -1,14 +1,18 @@
 //! Streams every key from one snapshot.
 
+use anyhow::{Context, anyhow};
 use futures_util::{FutureExt, StreamExt, stream};
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Error};
 use seawall::{KeyScan, OriginError};
 use tokio::sync::mpsc::{Sender, channel};
 
-use super::error::failure;
+use tokio::time::timeout;
+
+use super::error::{describe, failure};
 use super::{Pool, json};
 use crate::key::KeySpec;
+use crate::origin::custom::ensure_width;
 
 const CHUNK: usize = 10_000;
 
@@ -44,5 +48,34 @@ async fn read(
             let _ = chunks.send(Ok(std::mem::take(&mut keys))).await;
         }
     }
+    Ok(keys)
+}
+
+pub(crate) async fn keys_by(
+    pool: &Pool,
+    sql: &str,
+    spec: &KeySpec,
+    most: usize,
+) -> anyhow::Result<Vec<String>> {
+    let mut session = pool.long_session().await.map_err(|error| anyhow!("{error}"))?;
+    // The session is left running, so it is killed when it is dropped, and never used again.
+    let (conn, mut keys) = (session.start(), Vec::new());
+    let read = async {
+        conn.query_drop("SET SESSION TRANSACTION READ ONLY").await?;
+        // Only a single statement can be prepared.
+        conn.prep(format!("SELECT 1 FROM ({sql}\n) k")).await?;
+        let width = conn.prep(sql).await?.columns().len();
+        let mut rows = conn.query_iter(sql).await?;
+        while keys.len() < most
+            && width == spec.0.len()
+            && let Some(row) = rows.next().await?
+        {
+            keys.extend(json::key(spec, &row));
+        }
+        Ok(width)
+    };
+    let width =
+        timeout(pool.timeout, read).await.context("the query took longer than `timeout`")?;
+    ensure_width(width.map_err(|error| anyhow!(describe(&error)))?, spec.0.len())?;
     Ok(keys)
 }

@@ -40,7 +40,7 @@ pub(super) struct Source {
 pub(super) async fn rows(
     pool: &Arc<Pool>,
     keyed: Keyed,
-    Serving { name, writable, bounds, neighbours }: Serving<'_>,
+    Serving { writable, bounds, neighbours }: Serving,
 ) -> Result<Rows> {
     let (from, spec, described) = (&keyed.table.quoted, keyed.spec.clone(), keyed.describe());
     let key = list(&keyed.columns, ", ", |_, column| format!("t.{}", quote(&column.name)));
@@ -69,7 +69,7 @@ pub(super) async fn rows(
         select_keys: format!("SELECT {key} FROM {from} t"),
         keyed,
     };
-    Ok(Rows { findings, ..Rows::new(name, source, spec, described) })
+    Ok(Rows { findings, ..Rows::new(source, spec, described) })
 }
 
 /// What to look up, and every value of it that can have the canonical spelling `part`.

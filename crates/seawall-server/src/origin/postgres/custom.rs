@@ -39,7 +39,7 @@ pub(super) async fn rows(
     load: &str,
     keys: Option<&str>,
     config: &CacheConfig,
-    Serving { name, bounds, .. }: Serving<'_>,
+    Serving { bounds, .. }: Serving,
 ) -> Result<Rows> {
     let most = bounds.too_many_rows(1);
     let select = format!("SELECT to_json(q.*)::text FROM ({load}\n) q LIMIT {most}");
@@ -62,21 +62,15 @@ pub(super) async fn rows(
     let select_keys = keys.map(|keys| scan::statement(&spec, keys));
     let source =
         Source { pool: pool.clone(), bounds, spec: spec.clone(), types, select, select_keys };
-    Ok(Rows { findings, ..Rows::new(name, source, spec, describe(config)) })
+    Ok(Rows { findings, ..Rows::new(source, spec, describe(config)) })
 }
 
-pub(super) async fn keys_only(
-    pool: &Arc<Pool>,
-    name: &str,
-    keys: &str,
-    config: &CacheConfig,
-) -> Result<Rows> {
+pub(super) async fn keys_only(pool: &Arc<Pool>, keys: &str, config: &CacheConfig) -> Result<Rows> {
     let spec = computed::key_spec(config)?;
     let faults = Vec::from_iter(check_keys(pool, keys, spec.0.len()).await?);
     let state = (pool.clone(), spec.clone(), scan::statement(&spec, keys));
-    let rows = Rows::computed_with_keys(name, spec, state, |(pool, spec, sql)| {
-        scan::start(pool, spec, sql)
-    });
+    let rows =
+        Rows::computed_with_keys(spec, state, |(pool, spec, sql)| scan::start(pool, spec, sql));
     Ok(Rows { findings: Findings { faults, notes: Vec::new() }, ..rows })
 }
 

@@ -5,7 +5,7 @@ use seawall::{OriginError, WriteOutcome};
 use tokio_postgres::Error;
 use tokio_postgres::error::{Severity, SqlState};
 
-use crate::origin::with_causes;
+use crate::origin::{unreachable, with_causes};
 
 /// The server's message without its detail, which can quote other rows.
 pub(super) fn describe(error: &Error) -> String {
@@ -20,7 +20,15 @@ pub(super) fn class(error: &Error) -> Option<&str> {
 /// For a first connection that failed.
 pub(super) fn refusal(place: &str, error: &Error) -> anyhow::Error {
     let cause = describe(error);
+    let fault = |cure| format!("cannot connect to PostgreSQL at {place} ({cause}); {cure}");
     let cure = match error.code() {
+        // It is starting, stopping or full, or a pooler has no server.
+        Some(_)
+            if matches!(class(error), Some("53" | "57"))
+                || cause.contains("server") && class(error) == Some("08") =>
+        {
+            return unreachable(fault("it takes no connection now"));
+        }
         Some(&SqlState::INVALID_CATALOG_NAME) => "check the database's name at the end of the URL",
         Some(_) if cause.contains("certificate") => "check sslcert, sslkey and sslmode in the URL",
         Some(_) if cause.contains("startup parameter") => {
@@ -30,16 +38,20 @@ pub(super) fn refusal(place: &str, error: &Error) -> anyhow::Error {
         None if cause.contains("channel binding") => {
             "channel_binding=require needs TLS, and a user who logs in by scram-sha-256"
         }
-        None if cause.contains("password") => "put the password in the URL or in PGPASSWORD",
+        None if cause.contains("password") => {
+            "set `password_file`, or put the password in the URL or in PGPASSWORD"
+        }
         None if cause.contains("TLS") || cause.contains("alert") => {
             "check sslmode, sslrootcert, sslcert and sslkey in the URL"
         }
         None if cause.contains("allow writes") || cause.contains("not read only") => {
             "no host of the URL fits its target_session_attrs"
         }
-        None => "check the host and port, and that the server is running",
+        None => {
+            return unreachable(fault("check the host and port, and that the server is running"));
+        }
     };
-    anyhow!("cannot connect to PostgreSQL at {place} ({cause}); {cure}")
+    anyhow!(fault(cure))
 }
 
 /// For a failed read, which is never the caller's fault.

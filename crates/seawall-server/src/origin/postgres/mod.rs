@@ -21,6 +21,7 @@ pub(super) use self::catalog::{constraints, fields, tables_read};
 pub(super) use self::follow::Publisher;
 pub(crate) use self::pool::Pool;
 pub(super) use self::ranks::ranks;
+pub(super) use self::scan::keys_by;
 pub(super) use self::schema::{table, tables};
 use super::{Rows, Serving, Sql};
 use crate::config::CacheConfig;
@@ -29,7 +30,7 @@ pub(super) async fn rows(
     pool: &Arc<Pool>,
     sql: Sql<'_>,
     config: &CacheConfig,
-    serving: Serving<'_>,
+    serving: Serving,
 ) -> Result<Rows> {
     match sql {
         Sql::Table(wanted) => {
@@ -37,6 +38,6 @@ pub(super) async fn rows(
             table::rows(pool, keyed, serving).await
         }
         Sql::Custom { load, keys } => custom::rows(pool, &load, keys, config, serving).await,
-        Sql::Keys(keys) => custom::keys_only(pool, serving.name, keys, config).await,
+        Sql::Keys(keys) => custom::keys_only(pool, keys, config).await,
     }
 }

@@ -30,7 +30,7 @@ use super::schema;
 use super::url::Address;
 use crate::key::KeyType;
 use crate::origin::table::{list, quote};
-use crate::origin::{PATIENCE, connection_deadline};
+use crate::origin::{Login, PATIENCE, connection_deadline, unreachable};
 
 /// Rare enough that a share which comes and goes costs few new connections.
 const TRIM_EVERY: Duration = Duration::from_secs(2);
@@ -92,8 +92,11 @@ pub(super) struct Session<'a> {
 }
 
 impl Pool {
-    pub(crate) async fn open(url: &str, budget: &Budget) -> Result<Arc<Self>> {
-        let address = super::url::parse(url)?;
+    pub(in crate::origin) async fn open(
+        Login { url, password }: Login<'_>,
+        budget: &Budget,
+    ) -> Result<Arc<Self>> {
+        let address = Address { password: password.clone(), ..super::url::parse(url)? };
         let (place, tls) = (address.place(), MakeRustlsConnect::new((*address.tls).clone()));
         let path = match list(&address.schemas, ", ", |_, schema| quote(schema)) {
             none if none.is_empty() => none,
@@ -119,7 +122,10 @@ impl Pool {
         match timeout(PATIENCE, pool.setup.connections.get()).await {
             Ok(Ok(_)) => {}
             Ok(Err(PoolError::Backend(error))) => return Err(refusal(&place, &error)),
-            _ => anyhow::bail!("PostgreSQL at {place} does not answer; check the host and port"),
+            _ => {
+                let why = format!("PostgreSQL at {place} does not answer; check the host and port");
+                return Err(unreachable(why));
+            }
         }
         pool.database = pool.inspect_one("SELECT current_database()::text", &[]).await?.get(0);
         pool.nocase = schema::case_folding(&pool).await?;
@@ -212,10 +218,11 @@ impl Pool {
     async fn set_up<T>(&self, job: impl AsyncFnOnce(&Client) -> Result<T, Error>) -> Result<T> {
         // Boxed, since its callers nest deeply and each would otherwise hold room for it.
         let done = Box::pin(timeout(PATIENCE, async {
-            let session = self.take(&self.setup).await.map_err(|error| anyhow!("{error}"))?;
+            let session = self.take(&self.setup).await.map_err(|it| unreachable(it.to_string()))?;
             session.transact(job).await.map_err(|error| anyhow!(describe(&error)))
         }));
-        done.await.map_err(|_| anyhow!("PostgreSQL did not answer within {PATIENCE:?}"))?
+        done.await
+            .map_err(|_| unreachable(format!("PostgreSQL did not answer within {PATIENCE:?}")))?
     }
 
     pub(super) async fn session(&self) -> Result<Session<'_>, OriginError> {
@@ -253,10 +260,13 @@ impl Dialer {
     /// Under `sslmode=prefer`, libpq also tries in the clear when the server takes no TLS from this
     /// user, or the handshake fails.
     async fn dial(&self, config: &Config) -> Result<Client, Error> {
+        let mut config = config.clone();
+        if let Some(password) = self.address.password.current() {
+            config.password(password);
+        }
         let (client, connection) = match config.connect(self.tls.clone()).await {
             Err(error) if config.get_ssl_mode() == SslMode::Prefer && is_about_tls(&error) => {
-                let mut clear = config.clone();
-                clear.ssl_mode(SslMode::Disable).connect(self.tls.clone()).await.or(Err(error))?
+                config.ssl_mode(SslMode::Disable).connect(self.tls.clone()).await.or(Err(error))?
             }
             connected => connected?,
         };
@@ -349,7 +359,8 @@ mod tests {
     #[tokio::test]
     async fn a_connection_is_used_until_its_greatest_age() {
         let db = seawall_testkit::Postgres::start().await;
-        let pool = Pool::open(&db.url(), &Budget::builder("db").build().unwrap()).await.unwrap();
+        let login = Login { url: &db.url(), password: &Default::default() };
+        let pool = Pool::open(login, &Budget::builder("db").build().unwrap()).await.unwrap();
         let backend = async || {
             pool.read("SELECT pg_backend_pid()", &[], failure).await.unwrap()[0].get::<_, i32>(0)
         };

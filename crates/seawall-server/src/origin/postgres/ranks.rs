@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use seawall::{Cache, OriginError, Score};
+use seawall::{OriginError, Score};
 use tokio_postgres::types::Type;
 
 use super::error::{class, failure};
@@ -14,7 +14,6 @@ use crate::config::{CacheConfig, ListConfig};
 use crate::key::KeyType;
 use crate::origin::ranks::{Dialect, Plan, Ranked, Ranks, Values, foreign_cursor, time, unquoted};
 use crate::origin::table::{Column, Handling, list, quote};
-use crate::row::Row;
 
 const NUMBERS: [Type; 6] =
     [Type::INT2, Type::INT4, Type::INT8, Type::FLOAT4, Type::FLOAT8, Type::NUMERIC];
@@ -28,8 +27,6 @@ struct Postgres {
 
 pub(crate) async fn ranks(
     pool: &Arc<Pool>,
-    name: &str,
-    cache: &Cache<String, Row>,
     (table, keyed_by): (&str, &CacheConfig),
     config: &ListConfig,
 ) -> Result<Ranks> {
@@ -42,7 +39,7 @@ pub(crate) async fn ranks(
     let score_type = score_type.filter(|it| NUMBERS.contains(it) || TIMES.contains(it));
     let score_type = score_type.ok_or_else(|| plan.unrankable())?;
     let dialect = Postgres { pool: pool.clone(), score: plan.score.name.clone(), score_type };
-    plan.ranks(name, cache, dialect).await
+    plan.ranks(dialect).await
 }
 
 fn parameter(text: &str, values: &mut Values) -> String {

@@ -4,12 +4,13 @@ use std::borrow::Cow;
 use std::pin::Pin;
 use std::time::Duration;
 
+use anyhow::{Result, anyhow};
 use futures_util::{StreamExt, TryFutureExt, stream};
 use seawall::{KeyScan, OriginError};
 use tokio::time::sleep;
-use tokio_postgres::CopyOutStream;
+use tokio_postgres::{CopyOutStream, Row};
 
-use super::error::failure;
+use super::error::{describe, failure};
 use super::pool::Pool;
 use crate::key::KeySpec;
 use crate::origin::table::list;
@@ -97,4 +98,24 @@ fn field(escaped: &str) -> Option<Cow<'_, str>> {
         });
     }
     Some(text.into())
+}
+
+pub(crate) async fn keys_by(
+    pool: &Pool,
+    sql: &str,
+    spec: &KeySpec,
+    most: usize,
+) -> Result<Vec<String>> {
+    let session = pool.session().await.map_err(|error| anyhow!("{error}"))?;
+    let read = async {
+        session.batch_execute(&format!("{}; SET TRANSACTION READ ONLY", session.begin)).await?;
+        session.query_typed(&format!("{} LIMIT {most}", statement(spec, sql)), &[]).await
+    };
+    let rows = read.await;
+    let _ = session.end("ROLLBACK").await;
+    let key = |row: &Row| {
+        let parts = (0..spec.0.len()).map(|at| row.try_get::<_, &str>(at).ok());
+        spec.join(&parts.collect::<Option<Vec<_>>>()?).ok()
+    };
+    Ok(rows.map_err(|error| anyhow!(describe(&error)))?.iter().filter_map(key).collect())
 }

@@ -5,7 +5,7 @@ use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use super::Pool;
-use crate::collation::Collation;
+use crate::collation::{Collation, Known};
 use crate::key::KeyType;
 use crate::origin::table::{Column, Handling, Table, find};
 
@@ -159,7 +159,7 @@ pub(super) async fn case_folding(pool: &Pool) -> Result<KeyType> {
     let final_sigma = lowered.pop().filter(|word| word.ends_with('ς'));
     let folds = capitals.into_iter().zip(lowered).chain(final_sigma.map(|_| ('ς', "σ".into())));
     // Once for each origin, and for as long as the process runs.
-    Ok(KeyType::Collated(Box::leak(Box::new(Collation::from_folds("nocase", folds)))))
+    Ok(KeyType::Collated(Known::new(Collation::from_folds("nocase", folds))))
 }
 
 pub(super) fn key_type(pool: &Pool, type_name: &str) -> Option<KeyType> {

@@ -38,7 +38,7 @@ pub(super) struct Source {
 pub(super) async fn rows(
     pool: &Arc<Pool>,
     keyed: Keyed,
-    Serving { name, writable, bounds, neighbours }: Serving<'_>,
+    Serving { writable, bounds, neighbours }: Serving,
 ) -> Result<Rows> {
     let access::Access { mut findings, is_table } =
         access::of_table(pool, &keyed, writable).await?;
@@ -83,7 +83,7 @@ pub(super) async fn rows(
     let trial = format!("SELECT {columns}, {listed} FROM {shown} t {order}");
     let fault = access::trial(pool, &trial, 0).await;
     findings.faults.extend(fault.map(|fault| format!("cannot read {from}: {fault}")));
-    Ok(Rows { findings, ..Rows::new(name, source, spec, described) })
+    Ok(Rows { findings, ..Rows::new(source, spec, described) })
 }
 
 /// A condition that holds for exactly the rows whose column has the canonical spelling `text`.

@@ -11,6 +11,7 @@ use tokio_postgres::config::{Host, SslMode, SslNegotiation, TargetSessionAttrs};
 
 use crate::origin::KEEPALIVE;
 use crate::origin::tls::{Identity, Settings, Verify};
+use crate::secret::Password;
 
 /// These tune another client's pool or driver, and say nothing of where or how to connect.
 const IGNORED: [&str; 20] = [
@@ -43,6 +44,8 @@ pub(super) struct Address {
     pub(super) tls: Arc<rustls::ClientConfig>,
     /// The search path that the URL asks for.
     pub(super) schemas: Vec<String>,
+    /// It comes before the one in `config`.
+    pub(super) password: Password,
 }
 
 /// The options that `tokio-postgres` does not read, or reads only in part.
@@ -84,7 +87,13 @@ pub(super) fn parse(url: &str) -> Result<Address> {
     if options.prefer_standby {
         config.target_session_attrs(TargetSessionAttrs::ReadOnly);
     }
-    Ok(Address { config, any_host, tls: tls.into(), schemas: options.schemas })
+    Ok(Address {
+        config,
+        any_host,
+        tls: tls.into(),
+        schemas: options.schemas,
+        password: Password::default(),
+    })
 }
 
 fn fill_in_defaults(config: &mut Config, query: &str) {

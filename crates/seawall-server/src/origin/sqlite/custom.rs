@@ -16,7 +16,9 @@ use crate::origin::Rows;
 use crate::origin::Serving;
 use crate::origin::batch::Bounds;
 use crate::origin::computed;
-use crate::origin::custom::{compared, describe, ensure_width, is_count, parameter_spec, parameters};
+use crate::origin::custom::{
+    compared, describe, ensure_width, is_count, parameter_spec, parameters,
+};
 use crate::origin::table::Column;
 use crate::row::Row;
 
@@ -33,7 +35,7 @@ pub(super) async fn rows(
     load: &str,
     keys: Option<&str>,
     config: &CacheConfig,
-    Serving { name, bounds, .. }: Serving<'_>,
+    Serving { bounds, .. }: Serving,
 ) -> Result<Rows> {
     let sql = load.to_owned();
     let columns =
@@ -44,19 +46,14 @@ pub(super) async fn rows(
     }
     let scan = keys.map(|keys| Scan::new(pool, &spec, keys));
     let source = Source { pool: pool.clone(), bounds, load: load.into(), spec: spec.clone(), scan };
-    Ok(Rows::new(name, source, spec, describe(config)))
+    Ok(Rows::new(source, spec, describe(config)))
 }
 
-pub(super) async fn keys_only(
-    pool: &Arc<Pool>,
-    name: &str,
-    keys: &str,
-    config: &CacheConfig,
-) -> Result<Rows> {
+pub(super) async fn keys_only(pool: &Arc<Pool>, keys: &str, config: &CacheConfig) -> Result<Rows> {
     let spec = computed::key_spec(config)?;
     check_keys(pool, keys, spec.0.len()).await?;
     let scan = Scan::new(pool, &spec, keys);
-    Ok(Rows::computed_with_keys(name, spec, scan, |scan| scan.start()))
+    Ok(Rows::computed_with_keys(spec, scan, |scan| scan.start()))
 }
 
 async fn check_keys(pool: &Arc<Pool>, keys: &str, parts: usize) -> Result<()> {
@@ -87,7 +84,8 @@ fn compared_columns(db: &mut Connection, sql: &str) -> Result<Vec<Column>> {
         let named = read.iter().filter(|(_, column)| column.eq_ignore_ascii_case(word));
         let named = named
             .filter_map(|(table, name)| schema::table(db, table).ok()?.column(name).ok().cloned());
-        let key_type = common_type(&named.collect::<Vec<_>>()).or(is_count(before).then_some(KeyType::Int));
+        let key_type =
+            common_type(&named.collect::<Vec<_>>()).or(is_count(before).then_some(KeyType::Int));
         let column = Column {
             name: place.into(),
             sql_type: "unknown".into(),

@@ -13,7 +13,7 @@ use seawall::OriginError;
 
 use super::pool::{Pool, failure};
 use crate::origin::follow::{IsReached, Log, LogEnd, Source, Start};
-use crate::origin::watch::Changes;
+use crate::origin::watch::{Changes, Watched};
 
 pub(in crate::origin) struct Commits {
     pool: Arc<Pool>,
@@ -21,6 +21,8 @@ pub(in crate::origin) struct Commits {
     own_writes_count: AtomicBool,
     /// The version that a barrier last saw, and since when it has stood.
     standing: Mutex<(Version, u128)>,
+    /// The last version that was applied, between two turns of this node.
+    set_aside: Mutex<Option<Version>>,
 }
 
 /// It is the same for as long as nothing that counts has been committed.
@@ -35,11 +37,16 @@ struct Versions<'a> {
 impl Commits {
     pub(in crate::origin) fn new(pool: Arc<Pool>) -> Arc<Self> {
         let standing = Mutex::new(([u64::MAX; 3], 0));
-        Arc::new(Self { pool, own_writes_count: false.into(), standing })
+        Arc::new(Self {
+            pool,
+            own_writes_count: false.into(),
+            standing,
+            set_aside: Mutex::default(),
+        })
     }
 
-    pub(in crate::origin) fn count_own_writes(&self) {
-        self.own_writes_count.store(true, SeqCst);
+    pub(in crate::origin) fn count_own_writes(&self, count: bool) {
+        self.own_writes_count.store(count, SeqCst);
     }
 
     /// `data_version` moves with every commit but those of the connection that reads it.
@@ -74,9 +81,12 @@ impl LogEnd for Arc<Commits> {
 }
 
 impl Source for Arc<Commits> {
-    async fn open(&self, _: Option<&str>) -> Result<(impl Log, Start)> {
-        // Versions count only on one connection, so the first probe knows nothing of the past.
-        Ok((Versions { commits: self, last: None, looked: 0 }, Start::Unbroken))
+    async fn open<'a>(&'a self, _: &'a Watched, _: Option<&str>) -> Result<(impl Log, Start)> {
+        // Versions count only on one connection, so another node's tell the first probe nothing.
+        Ok((
+            Versions { commits: self, last: self.set_aside.lock().take(), looked: 0 },
+            Start::Unbroken,
+        ))
     }
 }
 
@@ -102,5 +112,9 @@ impl Log for Versions<'_> {
 
     fn position(&self) -> String {
         format!("sqlite {}", self.looked)
+    }
+
+    fn set_aside(self) {
+        *self.commits.set_aside.lock() = self.last;
     }
 }

@@ -19,6 +19,7 @@ pub(super) use self::catalog::{constraints, fields, tables_read};
 pub(super) use self::follow::Commits;
 pub(crate) use self::pool::Pool;
 pub(super) use self::ranks::ranks;
+pub(super) use self::scan::keys_by;
 use super::{Rows, Serving, Sql, Table};
 use crate::config::CacheConfig;
 
@@ -26,7 +27,7 @@ pub(super) async fn rows(
     pool: &Arc<Pool>,
     sql: Sql<'_>,
     config: &CacheConfig,
-    serving: Serving<'_>,
+    serving: Serving,
 ) -> Result<Rows> {
     match sql {
         Sql::Table(wanted) => {
@@ -34,7 +35,7 @@ pub(super) async fn rows(
             table::rows(pool, found.keyed(config)?, serving).await
         }
         Sql::Custom { load, keys } => custom::rows(pool, &load, keys, config, serving).await,
-        Sql::Keys(keys) => custom::keys_only(pool, serving.name, keys, config).await,
+        Sql::Keys(keys) => custom::keys_only(pool, keys, config).await,
     }
 }
 

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) struct Pool {
     pub(crate) path: PathBuf,
-    timeout: Duration,
+    pub(super) timeout: Duration,
     idle: Mutex<Vec<Open>>,
     /// Held until a query has really stopped, which may be after its permit was given back.
     slots: Arc<Semaphore>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use rusqlite::params_from_iter;
 use rusqlite::types::{Value, ValueRef};
-use seawall::{Cache, OriginError, Score};
+use seawall::{OriginError, Score};
 
 use super::pool::{Pool, failure};
 use super::schema::{self, holds_bytes, holds_text, spelled};
@@ -14,7 +14,6 @@ use crate::config::{CacheConfig, ListConfig};
 use crate::key::KeyType;
 use crate::origin::ranks::{Dialect, Plan, Ranked, Ranks, Values, tie_break, unquoted};
 use crate::origin::table::{Column, list, quote};
-use crate::row::Row;
 
 struct Sqlite {
     pool: Arc<Pool>,
@@ -23,8 +22,6 @@ struct Sqlite {
 
 pub(crate) async fn ranks(
     pool: &Arc<Pool>,
-    name: &str,
-    cache: &Cache<String, Row>,
     (table, keyed_by): (&str, &CacheConfig),
     config: &ListConfig,
 ) -> Result<Ranks> {
@@ -38,7 +35,7 @@ pub(crate) async fn ranks(
         bail!("group {} holds bytes; use a column of integers, text, UUIDs or dates", group.name);
     }
     let dialect = Sqlite { pool: pool.clone(), score: plan.score.name.clone() };
-    plan.ranks(name, cache, dialect).await
+    plan.ranks(dialect).await
 }
 
 fn bind(value: Score, values: &mut Values) -> String {

@@ -81,3 +81,29 @@ impl Scan {
         .await
     }
 }
+
+pub(crate) async fn keys_by(
+    pool: &Arc<Pool>,
+    sql: &str,
+    spec: &KeySpec,
+    most: usize,
+) -> anyhow::Result<Vec<String>> {
+    let names = list(&spec.0, ", ", |i, _| format!("c{i}"));
+    let spelled = list(&spec.0, ", ", |i, _| spelled(&format!("c{i}")));
+    let sql = format!(
+        "WITH seawall_keys({names}) AS ({sql}\n) SELECT {spelled} FROM seawall_keys LIMIT {most}"
+    );
+    let spec = spec.clone();
+    let read = pool.inspect(move |db| {
+        let mut statement = db.prepare(&sql)?;
+        anyhow::ensure!(statement.readonly(), "it must only read");
+        let (mut rows, mut keys) = (statement.query([])?, Vec::new());
+        while let Some(row) = rows.next()? {
+            let parts = (0..spec.0.len()).map(|at| row.get::<_, String>(at).ok());
+            keys.extend(parts.collect::<Option<Vec<_>>>().and_then(|it| spec.join(&it).ok()));
+        }
+        Ok(keys)
+    });
+    let late = |_| anyhow::anyhow!("the query took longer than `timeout`");
+    tokio::time::timeout(pool.timeout, read).await.map_err(late)?
+}

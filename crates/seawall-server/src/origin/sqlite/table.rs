@@ -40,7 +40,7 @@ pub(super) struct Statements {
 pub(super) async fn rows(
     pool: &Arc<Pool>,
     keyed: Keyed,
-    Serving { name, writable, bounds, neighbours }: Serving<'_>,
+    Serving { writable, bounds, neighbours }: Serving,
 ) -> Result<Rows> {
     let matching = |part: fn(usize) -> String| {
         list(keyed.parts(), " AND ", |i, (column, kind)| matches(column, kind, &part(i)))
@@ -71,8 +71,7 @@ pub(super) async fn rows(
         Ok(write::fault(db, &trial.keyed).filter(|_| writable))
     });
     let faults = Vec::from_iter(tried.await.with_context(|| format!("cannot use {source}"))?);
-    let rows =
-        Rows::new(name, Source { pool: pool.clone(), scan, table, neighbours }, spec, source);
+    let rows = Rows::new(Source { pool: pool.clone(), scan, table, neighbours }, spec, source);
     Ok(Rows { findings: Findings { faults, ..Findings::default() }, ..rows })
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::mem::take;
+use std::sync::Arc;
 
 use futures_util::future::{join, join_all};
 use seawall::{Cache, Error, ErrorKind};
@@ -14,9 +15,12 @@ use crate::row::Row;
 /// This many keys and tags are applied without waiting for the end of their transaction.
 const FULL: usize = 10_000;
 
+/// A cache that is not shut down for as long as this is held.
+pub(crate) type CacheHandle = Arc<dyn AsRef<Cache<String, Row>> + Send + Sync>;
+
 /// A cache that changes are applied to.
 pub(in crate::origin) struct Target {
-    pub(in crate::origin) cache: Cache<String, Row>,
+    pub(super) handle: CacheHandle,
     /// For a computed cache that hears only by tags: those that stand for a clear, and spare the values
     /// that were made from no table.
     pub(super) all_tags: Option<HashSet<String>>,
@@ -152,7 +156,8 @@ impl Changes {
 }
 
 impl Touched {
-    async fn apply(mut self, Target { cache, all_tags }: &Target) -> Result<(), Error> {
+    async fn apply(mut self, Target { handle, all_tags }: &Target) -> Result<(), Error> {
+        let cache = (**handle).as_ref();
         match (self.reach, all_tags) {
             (Reach::Keys, _) => {}
             (Reach::Outdated, _) => cache.mark_outdated().await?,

@@ -4,6 +4,7 @@
 //!
 //! ```text
 //! plan      the watches that a cache's config asks for
+//! watcher   what a plan comes to, which other nodes can be told
 //! review    how they compare with what its query really reads
 //! changes   what some changed rows mean for each cache
 //! tags      the tags by which a value hears of the rows that it was made from
@@ -14,23 +15,28 @@ mod changes;
 mod plan;
 mod review;
 mod tags;
+mod watcher;
 mod writes;
 
-use seawall::Cache;
+use serde::{Deserialize, Serialize};
 
+pub(crate) use self::changes::CacheHandle;
 pub(super) use self::changes::{Cell, Changes, Reach, Target};
 pub(crate) use self::plan::Plan;
 pub(crate) use self::tags::Tagger;
+pub(super) use self::watcher::parts_of;
+pub(crate) use self::watcher::{Followed, Watcher};
 pub(super) use self::writes::{Image, RowImages};
 pub(crate) use self::writes::{Neighbourhood, Neighbours};
 use super::table::{Column, Table};
+use crate::digest::short_hash;
 use crate::key::KeySpec;
-use crate::row::Row;
 
 /// A table whose changes reach a cache.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(in crate::origin) struct Watch {
     /// The cache's place in its [`Watched`].
+    #[serde(skip)]
     pub(in crate::origin) cache: usize,
     pub(in crate::origin) table: Table,
     effect: Effect,
@@ -44,7 +50,8 @@ pub(in crate::origin) struct Watch {
 }
 
 /// What a changed row does.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 enum Effect {
     /// It invalidates the key that it holds.
     Key,
@@ -56,7 +63,7 @@ enum Effect {
 }
 
 /// A cache that watches tables, and what its values are read through.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(in crate::origin) struct Reader {
     pub(in crate::origin) name: String,
     /// The table or view that the config names.
@@ -81,12 +88,38 @@ impl Watch {
         !self.relevant.is_empty() && self.relevant.iter().chain(&self.key).all(is_kept)
     }
 
+    /// Its name among the parts of its cache that following is recorded for.
+    pub(in crate::origin) fn part(&self) -> String {
+        let names = |columns: &[Column]| Vec::from_iter(columns.iter().map(|it| it.name.clone()));
+        let what = (&self.table.quoted, self.effect, names(&self.key), names(&self.relevant));
+        short_hash(&serde_json::json!(what).to_string())
+    }
+
     fn names_tags(&self) -> bool {
         matches!(self.effect, Effect::RowTag | Effect::TableTag)
     }
 }
 
+impl Reader {
+    /// Tells it from another query of the same cache.
+    pub(in crate::origin) fn title(&self) -> String {
+        let relation = self.relation.as_ref().map(|it| &it.quoted);
+        format!(
+            "{}/{}",
+            self.name,
+            short_hash(&serde_json::json!([relation, self.sql]).to_string())
+        )
+    }
+}
+
 impl Watched {
+    pub(in crate::origin) fn watches_of(
+        &self,
+        cache: usize,
+    ) -> impl Iterator<Item = &Watch> + Clone {
+        self.watches.iter().filter(move |watch| watch.cache == cache)
+    }
+
     pub(in crate::origin) fn add(&mut self, reader: &Reader, watches: &[Watch]) {
         let cache = self.caches.len();
         self.watches.extend(watches.iter().map(|watch| Watch { cache, ..watch.clone() }));
@@ -111,17 +144,14 @@ impl Watched {
         }
     }
 
-    /// Its caches, in order. `find` gives each by its name.
-    pub(in crate::origin) fn targets(
-        &self,
-        find: impl Fn(&str) -> Cache<String, Row>,
-    ) -> Vec<Target> {
-        let target = |(index, reader): (usize, &Reader)| {
-            let mut watches = self.watches.iter().filter(|watch| watch.cache == index);
+    /// `handles` are of its caches, in order.
+    pub(in crate::origin) fn targets(&self, handles: Vec<CacheHandle>) -> Vec<Target> {
+        let target = |(index, (reader, handle)): (usize, (&Reader, CacheHandle))| {
+            let mut watches = self.watches_of(index);
             let tables = watches.clone().map(|watch| tags::every_row(&watch.table.name));
             let only_tags = reader.is_computed && watches.all(Watch::names_tags);
-            Target { cache: find(&reader.name), all_tags: only_tags.then(|| tables.collect()) }
+            Target { handle, all_tags: only_tags.then(|| tables.collect()) }
         };
-        self.caches.iter().enumerate().map(target).collect()
+        self.caches.iter().zip(handles).enumerate().map(target).collect()
     }
 }

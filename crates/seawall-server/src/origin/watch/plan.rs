@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::tags::{Dependency, Place, Tagger};
-use super::{Effect, Reader, Watch, Watched};
+use super::{Effect, Followed, Reader, Watch, Watched, Watcher};
 use crate::config::{CacheConfig, DependsConfig};
 use crate::key::{KeySpec, KeyType};
 use crate::origin::Connection;
@@ -72,16 +72,10 @@ impl<'a> Plan<'a> {
         self.config.computed && self.on(&self.origin).iter().all(Watch::names_tags)
     }
 
-    pub(crate) fn join(&self, origin: &str, watched: &mut Watched) {
-        if self.watches_any_of(origin) {
-            watched.add(&self.reader_of(origin), self.on(origin));
-        }
-    }
-
-    /// The cache's table and SQL mean nothing in another database.
-    pub(in crate::origin) fn reader_of(&self, origin: &str) -> Reader {
-        let reader = self.reader.clone();
-        if self.is_own(origin) { reader } else { Reader { relation: None, sql: None, ..reader } }
+    /// What it comes to, with the origins that follow it.
+    pub(crate) fn finish(self, followed: BTreeMap<String, Followed>) -> (Watcher, Tagger) {
+        let Self { reader, origin, watches, tagger, .. } = self;
+        (Watcher { reader, origin, watches, followed }, tagger)
     }
 
     /// Watches the tables that `tables` names, or else the cache's own.
@@ -123,7 +117,7 @@ impl<'a> Plan<'a> {
     }
 
     /// Lets a computed cache's values name the rows of each table that is followed, for it or another.
-    pub(in crate::origin) fn add_followed(&mut self, followed: &Watched) {
+    pub(crate) fn add_followed(&mut self, followed: &Watched) {
         let own =
             Vec::from_iter(self.on(&self.origin).iter().filter(|it| !it.names_tags()).cloned());
         let others = followed.watches.iter().filter(|it| it.effect != Effect::TableTag);

@@ -144,7 +144,8 @@ impl Plan<'_> {
             relevant.iter().chain(key).any(|it| it.name == name)
                 || table.primary_key.iter().any(|it| it == name)
         };
-        let left_out = Vec::from_iter(table.column_names().filter(|it| !is_heard(it) && mentions(load, it)));
+        let left_out =
+            Vec::from_iter(table.column_names().filter(|it| !is_heard(it) && mentions(load, it)));
         (!left_out.is_empty()).then(|| {
             format!(
                 "its query names {}, and `depends` ignores changes to those of {}; if it reads them there, \

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::Mutex;
 use seawall::MAX_KEY_BYTES;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::key::{KeySpec, KeyType};
@@ -36,6 +37,7 @@ pub(super) fn every_row(table: &str) -> String {
 }
 
 /// A column whose changed values are invalidated as tags.
+#[derive(Serialize, Deserialize)]
 pub(super) struct Dependency {
     pub(super) table: String,
     pub(super) column: String,
@@ -43,6 +45,8 @@ pub(super) struct Dependency {
     pub(super) found_in: Place,
 }
 
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(super) enum Place {
     Field(String),
     PartOfKey(usize),
@@ -50,6 +54,7 @@ pub(super) enum Place {
     Fill,
 }
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Tagger {
     cache: String,
     key: KeySpec,
@@ -61,6 +66,7 @@ pub(crate) struct Tagger {
     pub(super) tables: Vec<String>,
     /// Those of them that a value depends on whole, unless it names some of their rows.
     pub(super) presumed: Vec<String>,
+    #[serde(skip)]
     warned: Mutex<BTreeSet<String>>,
 }
 

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
-use seawall::{Cache, Error, OriginError, WriteOutcome, Written};
+use seawall::{Error, OriginError, WriteOutcome, Written};
 
-use super::{Cell, Changes, Effect, Target, Watch, Watched};
+use super::{CacheHandle, Cell, Changes, Effect, Reach, Target, Watch, Watched, Watcher};
 use crate::origin::put::as_shown;
 use crate::origin::table::{Column, Keyed, Quote, Table};
 use crate::row::Row;
@@ -37,6 +37,10 @@ pub(crate) struct Neighbours {
 pub(in crate::origin) struct News(Arc<Pending>);
 
 struct Pending {
+    all: Neighbourhood,
+    /// The quoted name of the table that is written.
+    table: String,
+    /// Those of when the write began.
     residents: Arc<Residents>,
     /// By their places among the residents'.
     watches: Vec<usize>,
@@ -62,14 +66,19 @@ impl Neighbourhood {
         Neighbours { all: self.clone(), writer: cache.into() }
     }
 
-    /// Call it once the caches are built. `timeout` is the origin's.
+    /// Call it before the caches take requests. `timeout` is the origin's.
     pub(crate) fn settle(
         &self,
-        watched: Watched,
+        origin: &str,
+        caches: &[(&Watcher, CacheHandle)],
         timeout: Duration,
-        find: impl Fn(&str) -> Cache<String, Row>,
     ) {
-        let (targets, patience) = (watched.targets(find), 2 * timeout);
+        let (mut watched, mut handles) = (Watched::default(), Vec::new());
+        for (watcher, handle) in caches.iter().filter(|(it, _)| it.watches_any_of(origin)) {
+            watcher.join(origin, &mut watched);
+            handles.push(handle.clone());
+        }
+        let (targets, patience) = (watched.targets(handles), 2 * timeout);
         *self.0.write() = Arc::new(Residents { watched, targets, patience });
     }
 
@@ -90,7 +99,15 @@ impl Neighbours {
         };
         let watches = Vec::from_iter((0..all.len()).filter(|at| is_news(&all[*at])));
         let columns = watches.iter().flat_map(|at| all[*at].key.iter().cloned()).collect();
-        News(Arc::new(Pending { watches, columns, images: Mutex::default(), residents }))
+        let (all, table) = (self.all.clone(), table.quoted.clone());
+        News(Arc::new(Pending {
+            all,
+            table,
+            watches,
+            columns,
+            images: Mutex::default(),
+            residents,
+        }))
     }
 }
 
@@ -144,11 +161,29 @@ impl Drop for News {
 }
 
 impl Pending {
+    /// A cache that a reload has added meanwhile goes by columns that the write did not read.
+    async fn tell_newcomers(&self) -> Result<(), Error> {
+        let (then, now) = (&self.residents, self.all.0.read().clone());
+        if Arc::ptr_eq(then, &now) {
+            return Ok(());
+        }
+        let named = |all: &Watched, it: &Watch| (all.caches[it.cache].name.clone(), it.part());
+        let known = Vec::from_iter(then.watched.watches.iter().map(|it| named(&then.watched, it)));
+        let mut changes = Changes::new(now.targets.len());
+        for watch in now.watched.watches.iter().filter(|it| it.table.quoted == self.table) {
+            if !known.contains(&named(&now.watched, watch)) {
+                changes.table(watch, Reach::All);
+            }
+        }
+        Box::pin(changes.apply(&now.targets)).await
+    }
+
     async fn tell(&self) -> Result<(), Error> {
+        let newcomers = self.tell_newcomers().await;
         let (Residents { watched, targets, .. }, images) =
             (&*self.residents, self.images.lock().clone());
         if images.is_empty() {
-            return Ok(());
+            return newcomers;
         }
         let mut changes = Changes::new(targets.len());
         for Image { cells, .. } in &images {
@@ -157,7 +192,7 @@ impl Pending {
                 changes.image(watch, cells.split_off(..watch.key.len()).unwrap_or_default());
             }
         }
-        Box::pin(changes.apply(targets)).await
+        Box::pin(changes.apply(targets)).await.and(newcomers)
     }
 }
 

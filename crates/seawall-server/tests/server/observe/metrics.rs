@@ -62,6 +62,10 @@ async fn promtool_accepts_the_metrics_and_the_rules_and_the_manual_lists_them() 
     for used in words.filter(|word| word.starts_with("seawall_")) {
         assert!(names.contains(&used.trim_end_matches("_bucket")), "a rule uses {used}");
     }
+    let runbook = fs::read_to_string(root().join("docs/runbook.md")).unwrap();
+    for alert in rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")) {
+        assert!(runbook.contains(&format!("### {alert}\n")), "the runbook lacks {alert}");
+    }
     let manual = fs::read_to_string(root().join("docs/monitoring.md")).unwrap();
     for name in names {
         assert!(manual.contains(&format!("`{}`", &name["seawall_".len()..])), "{name} is unlisted");

@@ -5,6 +5,7 @@ mod drill;
 mod explain;
 mod log;
 mod metrics;
+mod overview;
 mod spec;
 
 use std::path::{Path, PathBuf};

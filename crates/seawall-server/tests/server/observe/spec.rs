@@ -26,5 +26,5 @@ async fn schemathesis_finds_no_reply_that_the_spec_does_not_allow() {
     check.current_dir(&folder).env("NO_PROXY", "127.0.0.1");
     let report = output(check).await;
     println!("{report}");
-    assert!(report.contains("Tested: 21"), "{report}");
+    assert!(report.contains("Tested: 24"), "{report}");
 }

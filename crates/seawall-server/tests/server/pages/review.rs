@@ -30,7 +30,8 @@ pub(super) async fn suite(db: &impl Database) {
     let right = checked(&format!("tables = ['products(slug)']{CATEGORY}")).await;
     assert!(right.ok && !right.out.contains(r#"note: cache "page""#), "{}{}", right.out, right.err);
 
-    let deaf = checked(&format!("tables = ['products(slug)']{CATEGORY}\ncolumns = ['open']")).await.out;
+    let deaf =
+        checked(&format!("tables = ['products(slug)']{CATEGORY}\ncolumns = ['open']")).await.out;
     assert!(deaf.contains("its query names name, and `depends` ignores"), "{deaf}");
 
     let mistyped = checked("tables = ['products(id)', 'categories']").await;

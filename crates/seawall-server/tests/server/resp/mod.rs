@@ -49,13 +49,13 @@ impl Server {
         line.rsplit(':').next().unwrap().parse().unwrap()
     }
 
-    async fn wire(&self) -> Wire {
+    pub(super) async fn wire(&self) -> Wire {
         Wire(BufReader::new(TcpStream::connect(("127.0.0.1", self.resp_port())).await.unwrap()))
     }
 }
 
 /// A connection with no client library in between.
-struct Wire(BufReader<TcpStream>);
+pub(super) struct Wire(BufReader<TcpStream>);
 
 impl Wire {
     async fn send(&mut self, bytes: impl AsRef<[u8]>) {
@@ -86,7 +86,7 @@ impl Wire {
         parts.join(" ")
     }
 
-    async fn ask(&mut self, line: &str) -> String {
+    pub(super) async fn ask(&mut self, line: &str) -> String {
         self.send(format!("{line}\r\n")).await;
         self.reply().await
     }

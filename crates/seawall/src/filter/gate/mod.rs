@@ -139,8 +139,8 @@ impl Gate {
             Change::Unannounced if self.open(Soundness::Bypassed) => {
                 tracing::warn!(
                     cache = %self.cache,
-                    "a row was inserted without a write or invalidation through Seawall; the gate \
-                     is open until the filter is rebuilt"
+                    "a row was inserted without a write or invalidation through Seawall; keys that do \
+                     not exist reach the origin until the filter is rebuilt"
                 );
                 self.schedule.after_bypass();
             }

@@ -55,7 +55,8 @@ impl FilterStore for RedisFilterStore {
         let (keeper, now_ms, revision, catalog): (_, _, _, Option<Vec<u8>>) =
             self.router.script(&VISIT, &[&key], arguments).await?;
         // Until this node has attended that epoch, it cannot tell whose the unmarked filter is.
-        let is_later = |catalog: Catalog| catalog.image.is_some_and(|image| image.epoch().0 > epoch.0);
+        let is_later =
+            |catalog: Catalog| catalog.image.is_some_and(|image| image.epoch().0 > epoch.0);
         if mark != self.names.revision.mark()
             && catalog.as_deref().and_then(Catalog::decode).is_some_and(is_later)
         {

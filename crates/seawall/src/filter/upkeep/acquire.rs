@@ -177,7 +177,7 @@ impl<'a, K: Key, V: Value> FilterSync<'a, K, V> {
             upkeep.gate.schedule.soon();
         }
         handover.finish(body, if bypassed { Soundness::Bypassed } else { Soundness::Sound })?;
-        tracing::info!(cache = %upkeep.cache, keys = image.keys(), "the filter was loaded");
+        tracing::info!(cache = %upkeep.cache, keys = image.keys(), "the filter was loaded from Redis");
         Ok(())
     }
 

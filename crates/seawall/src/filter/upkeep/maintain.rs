@@ -36,7 +36,7 @@ impl<K: Key, V: Value> FilterSync<'_, K, V> {
                 let mut view = self.view.lock().await;
                 let outcome = self.round(&mut view, round).await;
                 if let (Err(error), false) = (&outcome, failing) {
-                    tracing::warn!(cache = %upkeep.cache, "the stored filter is not kept: {error}");
+                    tracing::warn!(cache = %upkeep.cache, "the filter cannot be kept up to date in Redis: {error}");
                 }
                 failing = outcome.is_err();
                 upkeep.gate.report.lock().keeper = view.keeper;
@@ -207,7 +207,7 @@ impl<K: Key, V: Value> FilterSync<'_, K, V> {
             self.save_image(view, &image).await?;
             self.store.put(id, image.serial, &cells).await?;
             self.upkeep.gate.report.lock().repairs += 1;
-            tracing::info!(cache = %self.upkeep.cache, split = id.split, "a lost split was repaired");
+            tracing::info!(cache = %self.upkeep.cache, split = id.split, "a part of the filter that Redis had lost was written again");
         }
         Ok(())
     }

@@ -235,8 +235,10 @@ impl<K: Key, V: Value> Ranking<K, V> {
             self.lane.permit_for(priority, self.cache.cost.into()).await?.about(&span.group);
         self.queries.fetch_add(1, Relaxed);
         let asked = self.cache.feed.clock.now();
-        let rows = permit.load(1, self.origin.load(&query)).await?;
-        let (at, ends) = (self.cache.feed.clock.now(), rows.len() <= span.limit);
+        let rows = permit.load(1, self.origin.load(&query)).await;
+        let at = self.cache.feed.clock.now();
+        self.query_micros.fetch_add(at.since(asked).as_micros() as u64, Relaxed);
+        let (ends, rows) = rows.map(|rows| (rows.len() <= span.limit, rows))?;
         let rows = rows.into_iter().take(query.limit);
         let members = rows.map(|(key, score)| self.member(&Named::new(key)?, &score));
         let mut members = members.collect::<Result<Vec<_>, _>>()?;

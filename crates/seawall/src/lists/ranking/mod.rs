@@ -84,6 +84,9 @@ pub(crate) struct Ranking<K, V> {
     reads: AtomicU64,
     local_hits: AtomicU64,
     queries: AtomicU64,
+    query_micros: AtomicU64,
+    refused: AtomicU64,
+    failed: AtomicU64,
 }
 
 impl<K: Key, V: Value> Ranking<K, V> {
@@ -107,6 +110,9 @@ impl<K: Key, V: Value> Ranking<K, V> {
             reads: AtomicU64::new(0),
             local_hits: AtomicU64::new(0),
             queries: AtomicU64::new(0),
+            query_micros: AtomicU64::new(0),
+            refused: AtomicU64::new(0),
+            failed: AtomicU64::new(0),
             cache,
             spec,
             origin,
@@ -117,7 +123,19 @@ impl<K: Key, V: Value> Ranking<K, V> {
         let [reads, local_hits, queries] =
             [&self.reads, &self.local_hits, &self.queries].map(|count| count.load(Relaxed));
         let Troubles { failing, refusing, breaker_open } = self.lane.troubles();
-        ListStats { reads, local_hits, queries, failing, refusing, breaker_open }
+        let [refused, failed] = [&self.refused, &self.failed].map(|count| count.load(Relaxed));
+        let query_seconds = self.query_micros.load(Relaxed) as f64 / 1e6;
+        ListStats {
+            reads,
+            local_hits,
+            refused,
+            failed,
+            queries,
+            query_seconds,
+            failing,
+            refusing,
+            breaker_open,
+        }
     }
 
     /// The place that a caller's cursor names.

@@ -26,10 +26,14 @@ impl<K: Key, V: Value> Ranking<K, V> {
     ) -> Result<Page<K, V>, Error> {
         self.reads.fetch_add(1, Relaxed);
         let rows = &self.cache.rows;
-        rows.admit(payer, 1)?;
-        self.read(payer, span)
-            .await
-            .inspect_err(|error| rows.admission.refund_if_refused(payer, error))
+        let page = async {
+            rows.admit(payer, 1)?;
+            let page = self.read(payer, span).await;
+            page.inspect_err(|error| rows.admission.refund_if_refused(payer, error))
+        };
+        page.await.inspect_err(|error| {
+            if error.is_refusal() { &self.refused } else { &self.failed }.fetch_add(1, Relaxed);
+        })
     }
 
     async fn read(self: &Arc<Self>, payer: Payer, span: Span) -> Result<Page<K, V>, Error> {

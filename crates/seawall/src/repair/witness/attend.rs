@@ -120,7 +120,7 @@ impl Witness {
         // The store no longer has the node's last event, if it had nothing to append again.
         (state.ticket.term, state.ticket.appended) = (term, 0);
         let cache = &self.options.cache;
-        tracing::info!(%cache, lost_changes, "Redis's server changed; this node has restored its part");
+        tracing::info!(%cache, lost_changes, "Redis restarted or failed over, and this node has sent again the changes that it had lost");
         Ok(())
     }
 

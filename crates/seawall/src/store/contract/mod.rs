@@ -111,7 +111,12 @@ mod servers {
     async fn holds(url: String) {
         let store = Store::builder(url).timeout(Duration::from_secs(20)).connect().await.unwrap();
         super::holds(&[KEYS_AND_FEED, FLEET], |cache| {
-            Backend::redis(&store, cache, crate::store::redis::revision::Revision::new("text", "", None), &Default::default())
+            Backend::redis(
+                &store,
+                cache,
+                crate::store::redis::revision::Revision::new("text", "", None),
+                &Default::default(),
+            )
         })
         .await;
     }

@@ -19,12 +19,22 @@ async fn is_missed(case: &str, from: &'static str, to: &'static str) {
     let redis = Redis::start().await;
     let store = Store::builder(redis.url()).timeout(Duration::from_secs(20));
     let store = store.connect().await.unwrap();
-    run(Backend::redis(&store, "whole", crate::store::redis::revision::Revision::new("text", "", None), &Default::default())).await;
+    run(Backend::redis(
+        &store,
+        "whole",
+        crate::store::redis::revision::Revision::new("text", "", None),
+        &Default::default(),
+    ))
+    .await;
 
     store.router.rewrite.set((from, to)).unwrap();
-    let outcome =
-        AssertUnwindSafe(run(Backend::redis(&store, "cut", crate::store::redis::revision::Revision::new("text", "", None), &Default::default())))
-            .catch_unwind();
+    let outcome = AssertUnwindSafe(run(Backend::redis(
+        &store,
+        "cut",
+        crate::store::redis::revision::Revision::new("text", "", None),
+        &Default::default(),
+    )))
+    .catch_unwind();
     outcome.await.expect_err("the contract holds without the rule");
     let broken = redis.says("INFO errorstats", "errorstat_ERR").await;
     assert!(!broken, "the rewritten script does not run, so its failure shows nothing");

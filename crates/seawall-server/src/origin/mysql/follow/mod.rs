@@ -12,29 +12,30 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use mysql_async::{BinlogStreamRequest, Row};
+use parking_lot::Mutex;
 use seawall::Budget;
 
 use self::settings::{MANAGED, Settings, set};
 use super::json::text;
 use super::{Pool, access, literal, schema};
-use crate::origin::Findings;
 use crate::origin::follow::ensure_same_rows;
 use crate::origin::table::Table;
 use crate::origin::watch::Watch;
+use crate::origin::{Findings, Login};
 
 pub(in crate::origin) struct Binlog {
     pool: Arc<Pool>,
     /// The caches' connections, unless those may lead to a replica.
-    reads: Option<Arc<Pool>>,
+    reads: Mutex<Option<Arc<Pool>>>,
     /// MySQL numbers its transactions, and says which of them have committed.
     gtids: bool,
 }
 
 impl Binlog {
-    pub(in crate::origin) async fn connect(url: &str, budget: &Budget) -> Result<Self> {
-        let pool = Pool::open(url, budget).await?;
+    pub(in crate::origin) async fn connect(login: Login<'_>, budget: &Budget) -> Result<Self> {
+        let pool = Pool::open(login, budget).await?;
         let gtids = Settings::read(&pool).await?.get("gtid_mode") == "ON";
-        Ok(Self { pool, reads: None, gtids })
+        Ok(Self { pool, reads: Mutex::default(), gtids })
     }
 
     /// Says which connections the caches read by. `lagging` allows those to lead to a replica.
@@ -45,7 +46,12 @@ impl Binlog {
     ) -> Result<Self> {
         let in_step = lagging || self.is_server_of(reads).await?;
         ensure_same_rows([&self.pool.database, &reads.database], in_step)?;
-        Ok(Self { reads: (!lagging).then(|| reads.clone()), ..self })
+        Ok(Self { reads: (!lagging).then(|| reads.clone()).into(), ..self })
+    }
+
+    /// The caches have new connections to the same server.
+    pub(in crate::origin) fn read_by(&self, reads: &Arc<Pool>) {
+        self.reads.lock().iter_mut().for_each(|old| *old = reads.clone());
     }
 
     async fn is_server_of(&self, reads: &Pool) -> Result<bool> {

@@ -1,6 +1,7 @@
 //! Reads the binlog as a replica does.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::StreamExt;
@@ -50,9 +51,13 @@ struct Stream<'a> {
     blind_spot: Option<String>,
 }
 
-impl Source for (Binlog, Watched) {
-    async fn open(&self, position: Option<&str>) -> Result<(impl Log, Start)> {
-        let (binlog, followed) = self;
+impl Source for Arc<Binlog> {
+    async fn open<'a>(
+        &'a self,
+        followed: &'a Watched,
+        position: Option<&str>,
+    ) -> Result<(impl Log, Start)> {
+        let binlog = &**self;
         let server = Settings::read(&binlog.pool).await?.server();
         let stored = position.and_then(|text| serde_json::from_str::<Position>(text).ok());
         let resumed = match stored.filter(|stored| stored.server == server) {
@@ -94,12 +99,12 @@ impl Source for (Binlog, Watched) {
     }
 
     async fn is_split(&self) -> bool {
-        let Some(reads) = &self.0.reads else { return false };
-        self.0.is_server_of(reads).await.is_ok_and(|same| !same)
+        let Some(reads) = self.reads.lock().clone() else { return false };
+        self.is_server_of(&reads).await.is_ok_and(|same| !same)
     }
 
     fn reconnect(&self) {
-        self.0.reads.iter().chain([&self.0.pool]).for_each(|pool| pool.reconnect());
+        self.reads.lock().iter().chain([&self.pool]).for_each(|pool| pool.reconnect());
     }
 }
 

@@ -52,6 +52,7 @@ struct Login<'a> {
     wire: Wire,
     config: &'a Config,
     user: &'a str,
+    password: Option<Vec<u8>>,
     /// The hash of the server's certificate, which binds SCRAM to this TLS connection.
     end_point: Option<Vec<u8>>,
 }
@@ -88,7 +89,9 @@ async fn dial<'a>(
     user: &'a str,
 ) -> Result<Login<'a>> {
     let config = &address.config;
-    let login = |wire, end_point| Login { wire, config, user, end_point };
+    let password =
+        address.password.current().map(Vec::from).or(config.get_password().map(Vec::from));
+    let login = |wire, end_point| Login { wire, config, user, password, end_point };
     let port = *config.get_ports().get(host).or(config.get_ports().first()).unwrap_or(&5432);
     let number = config.get_hostaddrs().get(host).map(ToString::to_string);
     let name = match config.get_hosts().get(host) {
@@ -168,11 +171,11 @@ impl<'a> Login<'a> {
             request::DONE => return Ok(()),
             request::CLEAR_PASSWORD => {
                 let password = self.password()?;
-                self.wire.send(|out| frontend::password_message(password, out)).await?;
+                self.wire.send(|out| frontend::password_message(&password, out)).await?;
             }
             request::MD5_PASSWORD => {
                 let salt = body.try_get_u32()?.to_be_bytes();
-                let hash = md5_hash(self.user.as_bytes(), self.password()?, salt);
+                let hash = md5_hash(self.user.as_bytes(), &self.password()?, salt);
                 self.wire.send(|out| frontend::password_message(hash.as_bytes(), out)).await?;
             }
             request::SASL => self.scram(&body).await?,
@@ -194,7 +197,7 @@ impl<'a> Login<'a> {
             Some(_) => (SCRAM_SHA_256, ChannelBinding::unrequested()),
             None => (SCRAM_SHA_256, ChannelBinding::unsupported()),
         };
-        let mut scram = ScramSha256::new(self.password()?, binding);
+        let mut scram = ScramSha256::new(&self.password()?, binding);
         self.wire
             .send(|out| frontend::sasl_initial_response(mechanism, scram.message(), out))
             .await?;
@@ -207,8 +210,8 @@ impl<'a> Login<'a> {
         self.config.get_channel_binding() == config::ChannelBinding::Require
     }
 
-    fn password(&self) -> Result<&'a [u8]> {
-        self.config.get_password().context("the server wants a password")
+    fn password(&self) -> Result<Vec<u8>> {
+        self.password.clone().context("the server wants a password")
     }
 
     async fn request(&mut self) -> Result<(u32, Bytes)> {

@@ -24,11 +24,11 @@ use self::slot::Slots;
 use self::wire::Wire;
 use super::Pool;
 use super::pool::texts;
-use crate::origin::Findings;
 use crate::origin::custom::mentions;
 use crate::origin::follow::ensure_same_rows;
 use crate::origin::table::quote;
 use crate::origin::watch::Watch;
+use crate::origin::{Findings, Login};
 
 const SERVER: &str = "
     SELECT current_setting('wal_level'), current_setting('synchronous_standby_names'),
@@ -45,7 +45,7 @@ const MANAGED: &str = "on a managed service, set it in the parameter group or th
 pub(in crate::origin) struct Publisher {
     pool: Arc<Pool>,
     /// The caches' connections, unless those may lead to a replica.
-    reads: Option<Arc<Pool>>,
+    reads: Mutex<Option<Arc<Pool>>>,
     user: String,
     version: i32,
     slots: Slots,
@@ -58,12 +58,12 @@ pub(in crate::origin) struct Publisher {
 impl Publisher {
     /// `fleet` is the prefix of the fleet's store, unless the node runs alone.
     pub(in crate::origin) async fn connect(
-        url: &str,
+        login: Login<'_>,
         budget: &Budget,
         origin: &str,
         fleet: Option<&str>,
     ) -> Result<Self> {
-        let pool = Pool::open(url, budget).await?;
+        let pool = Pool::open(login, budget).await?;
         let sql = "SELECT session_user::text, current_setting('server_version_num')::int";
         let session = pool.inspect_one(sql, &[]).await?;
         Ok(Self {
@@ -72,7 +72,7 @@ impl Publisher {
             slots: Slots::new(fleet, &pool.database, origin),
             reader: Role::of(&pool).await?,
             added: Mutex::default(),
-            reads: None,
+            reads: Mutex::default(),
             pool,
         })
     }
@@ -86,7 +86,12 @@ impl Publisher {
         let in_step = lagging || self.is_server_of(reads).await?;
         ensure_same_rows([&self.pool.database, &reads.database], in_step)?;
         let reader = Role::of(reads).await?;
-        Ok(Self { reader, reads: (!lagging).then(|| reads.clone()), ..self })
+        Ok(Self { reader, reads: (!lagging).then(|| reads.clone()).into(), ..self })
+    }
+
+    /// The caches have new connections to the same server.
+    pub(in crate::origin) fn read_by(&self, reads: &Arc<Pool>) {
+        self.reads.lock().iter_mut().for_each(|old| *old = reads.clone());
     }
 
     async fn is_server_of(&self, reads: &Pool) -> Result<bool> {

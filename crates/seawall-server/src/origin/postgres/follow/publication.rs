@@ -180,6 +180,17 @@ impl Plan {
         self.growth.is_some()
     }
 
+    /// As [`publishes_more`](Self::publishes_more), of one watch.
+    pub(super) fn publishes(&self, watch: usize) -> bool {
+        let is_added =
+            |member: &Member| self.additions.iter().any(|at| self.family[*at].oid == member.oid);
+        self.publishes_more() && self.family.iter().any(|it| it.watch == watch && is_added(it))
+    }
+
+    pub(super) fn has_publication(&self) -> bool {
+        self.publication.oid.is_some()
+    }
+
     /// The number of the publication or of its newest entry for the watch, whichever came last.
     pub(super) fn newest_entry(&self, watch: usize) -> u32 {
         let entries = self.family.iter().filter(|member| member.watch == watch);

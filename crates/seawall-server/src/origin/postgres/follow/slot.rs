@@ -49,6 +49,8 @@ pub(super) struct Slots {
     tag: u32,
     /// Since when the usual slot has been in the hands of someone who shows no other tag.
     busy_since: Mutex<Option<Instant>>,
+    /// A lone node's last connection and its temporary slot, until the next has copied that.
+    set_aside: Mutex<Option<(Wire, String)>>,
 }
 
 struct Slot {
@@ -80,15 +82,15 @@ fn spelled(name: &str) -> String {
 
 impl Slots {
     pub(super) fn new(fleet: Option<&str>, database: &str, origin: &str) -> Self {
-        let busy_since = Mutex::default();
+        let (busy_since, set_aside) = Default::default();
         let Some(prefix) = fleet else {
-            return Self { kept: None, tag: fastrand::u32(..), busy_since };
+            return Self { kept: None, tag: fastrand::u32(..), busy_since, set_aside };
         };
         let hash = digest(&SHA256, [prefix, database, origin].join("\0").as_bytes());
         let tag = u32::from_be_bytes(std::array::from_fn(|at| hash.as_ref()[at]));
         let usual = spelled(&format!("{prefix}_{database}_{origin}"));
         let own = format!("{}_{tag:08x}", &usual[..usual.len().min(MAX_NAME - 9)]);
-        Self { kept: Some([usual, own]), tag, busy_since }
+        Self { kept: Some([usual, own]), tag, busy_since, set_aside }
     }
 
     pub(super) fn is_kept(&self) -> bool {
@@ -134,7 +136,13 @@ impl Slots {
         resume: bool,
     ) -> Result<Claim> {
         if self.kept.is_none() {
-            let name = format!("{}{:08x}", self.temporary_prefix(), fastrand::u32(..));
+            let (name, last) = (self.temporary_name(), self.set_aside.lock().take());
+            if let (Some((_keeps_it, last)), Some(start)) = (last, stored.filter(|_| resume)) {
+                let copy =
+                    format!("SELECT pg_copy_logical_replication_slot('{last}', '{name}', true)");
+                wire.command(&copy).await.context("cannot go on from the last slot")?;
+                return Ok(Claim { name, start, resumed: true });
+            }
             return create(wire, name, "TEMPORARY").await;
         }
         let (name, slot) = self.choose(pool, stored).await?;
@@ -184,12 +192,30 @@ impl Slots {
         slot.is_behind(stored) || slot.confirmed.is_none() && slot.readers_tag == Some(self.tag)
     }
 
+    pub(super) fn set_aside(&self, wire: Wire, slot: String) {
+        if !self.is_kept() {
+            *self.set_aside.lock() = Some((wire, slot));
+        }
+    }
+
+    /// Waits until the transactions that are open now have ended, and gives a place past their commits.
+    /// The making of a slot does just that.
+    pub(super) async fn past_open_transactions(&self, wire: &mut Wire) -> Result<u64> {
+        let Claim { name, start, .. } = create(wire, self.temporary_name(), "TEMPORARY").await?;
+        wire.command(&format!("DROP_REPLICATION_SLOT \"{name}\"")).await.map(|_| start)
+    }
+
+    fn temporary_name(&self) -> String {
+        format!("{}{:08x}", self.temporary_prefix(), fastrand::u32(..))
+    }
+
     fn temporary_prefix(&self) -> String {
         format!("seawall_{:08x}", self.tag)
     }
 
     /// Waits until the server has ended this lone node's connections, and with them its slot.
     pub(super) async fn release(&self, pool: &Pool) -> Result<()> {
+        self.set_aside.lock().take();
         // A connection that waits for open transactions does not notice that its client has gone.
         let sql = "
             SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND classid = $1 AND objid = $2

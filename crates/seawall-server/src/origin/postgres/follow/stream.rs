@@ -1,7 +1,9 @@
 //! Reads a replication slot.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::mem::take;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
@@ -28,7 +30,7 @@ const FLUSH_THE_REST: &str = "SELECT pg_current_xact_id()::text";
 const WAL_PAGE: u64 = 8192;
 
 /// A stored format: the store keeps it for the next node that follows.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Position {
     /// The cluster and its timeline.
     system: String,
@@ -36,7 +38,8 @@ struct Position {
     /// A hash of each watched table's columns and storage, by its name. With the rest, it lets
     /// a migration be noticed even if nobody was following.
     shapes: BTreeMap<String, i64>,
-    /// From version 2: a hash of the definitions behind each cache, by its name.
+    /// From version 2: a hash of the definitions behind each cache, by its name. From version 3
+    /// that has a hash of its query too.
     #[serde(default)]
     definitions: BTreeMap<String, i64>,
     /// From version 2: each watched table's newest entry in the publication.
@@ -56,6 +59,9 @@ struct Stream<'a> {
     slot: String,
     /// Its `lsn` is how far the log has been read.
     at: Position,
+    /// The entries of newly published tables, and the place from which they count.
+    widening: Option<(u64, BTreeMap<String, u32>)>,
+    resumed: bool,
     acknowledged: u64,
     held: Option<u64>,
     /// The watches that each table's rows count for.
@@ -70,21 +76,32 @@ struct Stream<'a> {
 }
 
 impl Position {
-    /// Whether all that is published now was published then. A slot cannot read what was written
+    /// Whether the tables that it knows have been published all along. A slot cannot read what was written
     /// to a table before it was published, even in a transaction that commits afterwards.
     fn covers(&self, plan: &Plan, watches: &[Watch]) -> bool {
-        let known = |(index, watch): (usize, &Watch)| {
-            self.entries
-                .get(&watch.table.quoted)
-                .is_none_or(|then| plan.newest_entry(index) <= *then)
+        let is_unbroken = |(index, watch): (usize, &Watch)| {
+            let then = self.entries.get(&watch.table.quoted);
+            !self.knows(watch)
+                || (!plan.publishes(index) && then.is_none_or(|it| plan.newest_entry(index) <= *it))
         };
-        !plan.publishes_more() && watches.iter().enumerate().all(known)
+        plan.has_publication() && watches.iter().enumerate().all(is_unbroken)
+    }
+
+    /// A position of version 1 has no entries.
+    fn knows(&self, watch: &Watch) -> bool {
+        let name = &watch.table.quoted;
+        self.entries.contains_key(name)
+            || (self.entries.is_empty() && self.shapes.contains_key(name))
     }
 }
 
-impl Source for (Publisher, Watched) {
-    async fn open(&self, position: Option<&str>) -> Result<(impl Log, Start)> {
-        let (publisher, followed) = self;
+impl Source for Arc<Publisher> {
+    async fn open<'a>(
+        &'a self,
+        followed: &'a Watched,
+        position: Option<&str>,
+    ) -> Result<(impl Log, Start)> {
+        let publisher = &**self;
         let (slots, watches) = (&publisher.slots, &followed.watches[..]);
         let mut wire = publisher.wire().await?;
         let tables: Vec<_> = watches.iter().map(|watch| watch.table.quoted.clone()).collect();
@@ -101,20 +118,33 @@ impl Source for (Publisher, Watched) {
         plan.carry_out(publisher).await?;
         let plan = Plan::new(publisher, watches).await?;
         let lsn = stored.map(|stored| stored.lsn);
+        let is_new = |watch: &Watch| resume && stored.is_some_and(|it| !it.knows(watch));
+        let widens_at = match watches.iter().any(is_new) {
+            true => Some(slots.past_open_transactions(&mut wire).await?),
+            false => None,
+        };
         let slot::Claim { name: slot, start, resumed } =
             slots.claim(&publisher.pool, &mut wire, lsn, resume).await?;
+        let widens_at = widens_at.filter(|_| resumed);
         let options = format!("proto_version '1', publication_names '{}'", publication::NAME);
         let from = PgLsn::from(start);
         wire.command(&format!("START_REPLICATION SLOT \"{slot}\" LOGICAL {from} ({options})"))
             .await?;
-        let entries = tables.into_iter().zip((0..).map(|watch| plan.newest_entry(watch))).collect();
+        let (mut entries, mut new_entries) = (BTreeMap::new(), BTreeMap::new());
+        for (index, watch) in watches.iter().enumerate() {
+            let into =
+                if widens_at.is_some() && is_new(watch) { &mut new_entries } else { &mut entries };
+            into.insert(watch.table.quoted.clone(), plan.newest_entry(index));
+        }
         let stream = Stream {
             publisher,
             followed,
             wire,
             process,
             slot,
-            at: Position { system, lsn: start, entries, ..known.unwrap_or_default() },
+            at: Position { system, lsn: start, entries, ..known.clone().unwrap_or_default() },
+            widening: widens_at.map(|end| (end, new_entries)),
+            resumed,
             acknowledged: start,
             held: None,
             members: HashMap::new(),
@@ -124,28 +154,29 @@ impl Source for (Publisher, Watched) {
             in_transaction: false,
             unseen: Vec::new(),
         };
-        Ok((stream, if resumed { Start::Unbroken } else { Start::Afresh }))
+        let start = if resumed { Start::Unbroken } else { Start::Afresh };
+        Ok((stream, widens_at.map_or(start, Start::Widening)))
     }
 
     async fn holdup(&self) -> Option<String> {
-        slot::holdup(&self.0.pool).await
+        slot::holdup(&self.pool).await
     }
 
     async fn is_split(&self) -> bool {
-        let Some(reads) = &self.0.reads else { return false };
-        self.0.is_server_of(reads).await.is_ok_and(|same| !same)
+        let Some(reads) = self.reads.lock().clone() else { return false };
+        self.is_server_of(&reads).await.is_ok_and(|same| !same)
     }
 
     fn reconnect(&self) {
-        self.0.reads.iter().chain([&self.0.pool]).for_each(|pool| pool.reconnect());
+        self.reads.lock().iter().chain([&self.pool]).for_each(|pool| pool.reconnect());
     }
 
-    async fn protect(&self) -> Result<()> {
-        Plan::new(&self.0, &self.1.watches).await?.mend(&self.0.pool).await
+    async fn protect(&self, followed: &Watched) -> Result<()> {
+        Plan::new(self, &followed.watches).await?.mend(&self.pool).await
     }
 
     async fn close(&self) -> Result<()> {
-        let publisher = &self.0;
+        let publisher = &**self;
         if publisher.slots.is_kept() {
             return Ok(());
         }
@@ -160,7 +191,7 @@ impl Stream<'_> {
     async fn survey(&mut self, changes: &mut Changes) -> Result<()> {
         let (publisher, Watched { caches, watches }) = (self.publisher, self.followed);
         let plan = Plan::new(publisher, watches).await?;
-        if !self.at.covers(&plan, watches) {
+        if plan.publishes_more() || !self.at.covers(&plan, watches) {
             plan.mend(&publisher.pool).await?;
             bail!("a table is new to the publication, so the log is opened anew");
         }
@@ -181,6 +212,7 @@ impl Stream<'_> {
                 (Some(layout), _) => layout.reach_of_change(&family),
                 (None, Some(old)) if *old == shape => Reach::Keys,
                 (None, Some(_)) => Reach::All,
+                (None, None) if self.resumed => Reach::All,
                 (None, None) => Reach::Suspect,
             };
             changes.table(watch, self.followed.reach(watch.cache, reach));
@@ -195,10 +227,10 @@ impl Stream<'_> {
         let old = take(&mut self.at.definitions);
         for (index, (cache, hash)) in caches.iter().zip(hashes).enumerate() {
             // A position of version 1 has no hashes, and an upgrade is no reason to clear.
-            if old.get(&cache.name).is_some_and(|old| *old != hash) {
+            if old.get(&cache.title()).or(old.get(&cache.name)).is_some_and(|old| *old != hash) {
                 changes.cache(index);
             }
-            self.at.definitions.insert(cache.name.clone(), hash);
+            self.at.definitions.insert(cache.title(), hash);
         }
         Ok(())
     }
@@ -323,7 +355,15 @@ impl Log for Stream<'_> {
     }
 
     fn position(&self) -> String {
-        serde_json::to_string(&self.at).unwrap_or_default()
+        let mut at = Cow::Borrowed(&self.at);
+        if let Some((_, entries)) = self.widening.as_ref().filter(|(end, _)| at.lsn >= *end) {
+            at.to_mut().entries.extend(entries.clone());
+        }
+        serde_json::to_string(&at).unwrap_or_default()
+    }
+
+    fn set_aside(self) {
+        self.publisher.slots.set_aside(self.wire, self.slot);
     }
 
     async fn acknowledge(&mut self) -> Result<()> {

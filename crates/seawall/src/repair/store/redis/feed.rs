@@ -65,7 +65,9 @@ impl RedisFeed {
         let [format, fingerprint, lineage]: [Option<String>; 3] =
             match self.router.pipeline(meta, &ask).await {
                 Ok((fields,)) => fields,
-                Err(it) if it.cause == Cause::Misconfigured => return Err(Error::config(it.message)),
+                Err(it) if it.cause == Cause::Misconfigured => {
+                    return Err(Error::config(it.message));
+                }
                 Err(_) => return Ok(()),
             };
         let ours = &self.names.revision;
