@@ -77,10 +77,14 @@ async fn measure(db: &impl Database, fill: &str, mut run: impl AsyncFnMut(&str))
     let before = leader.process.status("VmHWM");
     run(fill).await;
     let committed = Instant::now();
+    // A read alone would not show the delay, since it asks the database while following is behind.
+    while support::send(leader.request(Method::POST, "/v1/sync")).await.status != 204 {
+        assert!(committed.elapsed().as_secs() < 300);
+    }
     pair.shows("big/1000000", Some(1)).await;
     let (time, after) = (committed.elapsed(), leader.process.status("VmHWM"));
     println!(
-        "  a million rows at once: shown after {time:.1?}; peak memory {before} before, {after} after"
+        "  a million rows at once: applied after {time:.1?}; peak memory {before} before, {after} after"
     );
     pair.current().await;
     let kept = [pair.nodes[0].get("big/0").await, pair.nodes[1].get("big/0").await];

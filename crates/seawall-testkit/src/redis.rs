@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use redis::{AsyncConnectionConfig, Client, FromRedisValue, RedisResult};
 use tempfile::TempDir;
 
@@ -139,7 +140,9 @@ impl Redis {
     }
 
     pub(crate) fn login(&self) -> String {
-        self.options.password.as_ref().map(|password| format!(":{password}@")).unwrap_or_default()
+        let password = self.options.password.as_deref();
+        let encoded = password.map(|it| utf8_percent_encode(it, NON_ALPHANUMERIC));
+        encoded.map(|password| format!(":{password}@")).unwrap_or_default()
     }
 
     /// Runs a command whose words are parted by spaces.

@@ -60,7 +60,7 @@ pub(super) async fn reload(
     post,
     path = "/v1/caches/{cache}/warm",
     params(CachePath),
-    request_body = Warming,
+    request_body = Option<Warming>,
     responses((
         status = 200,
         description = "A line of JSON now and then, with `warm`, `failed`, `total`, `error` and `done`",

@@ -5,8 +5,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
+use tokio::time::{Instant, timeout_at};
 
 use super::inspect::{Inspected, Inspector, config_hash, origins_of};
 use super::list::rank;
@@ -15,6 +17,9 @@ use super::{Node, Purpose};
 use crate::config::{CacheConfig, Config};
 use crate::fleet::descriptions::{self, Remembered};
 use crate::origin::{Ranks, Unreachable};
+
+/// How long a reload looks again at caches that are unchanged, so that a database that hangs cannot hold it up.
+const SECOND_LOOKS: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct Draft {
@@ -37,12 +42,15 @@ struct Drafter<'a> {
     draft: Draft,
     /// Some cache's watches may differ from the running node's.
     has_news: bool,
+    second_looks_end: Instant,
 }
 
 impl Draft {
     pub(super) async fn make(config: &Config, old: &Node, purpose: Purpose) -> Self {
         let has_news = old.caches.keys().any(|name| !config.caches.contains_key(name));
-        let mut drafter = Drafter { config, old, purpose, draft: Self::default(), has_news };
+        let second_looks_end = Instant::now() + SECOND_LOOKS;
+        let mut drafter =
+            Drafter { config, old, purpose, draft: Self::default(), has_news, second_looks_end };
         if config.caches.is_empty() {
             drafter
                 .draft
@@ -155,24 +163,27 @@ impl Drafter<'_> {
         let kept = old.filter(|it| {
             !it.is_stand_in && links.clone().all(|(name, it)| self.old.has_origin(name, it))
         });
-        let may_differ = |it: &Inspected| {
-            (config.computed && self.has_news)
-                || (self.purpose == Purpose::Reload && !it.findings.faults.is_empty())
+        // A grant may have mended a fault, and a writable table may have a new column.
+        let is_worth_a_look = |it: &Inspected| {
+            self.purpose == Purpose::Reload && (config.writable || !it.findings.faults.is_empty())
         };
-        if let Some(kept) = kept.filter(|it| !may_differ(it)) {
+        let must_look = config.computed && self.has_news;
+        if let Some(kept) = kept.filter(|it| !must_look && !is_worth_a_look(it)) {
             return Ok(Some(kept.clone()));
         }
         let down = links.clone().find_map(|(name, it)| Some((name, it.link.as_ref().err()?)));
         let inspected = match down {
             Some((origin, fault)) => Err(anyhow!("origin {origin:?}: {fault:#}")),
+            None if kept.is_some() && !must_look => {
+                let look = Box::pin(inspector.inspect(name, config, needed[0]));
+                timeout_at(self.second_looks_end, look)
+                    .await
+                    .unwrap_or_else(|late| Err(late.into()))
+            }
             None => Box::pin(inspector.inspect(name, config, needed[0])).await,
         };
         let fault = match (inspected, kept) {
-            (Ok(new), Some(kept))
-                if new.id == kept.id && new.findings.faults == kept.findings.faults =>
-            {
-                return Ok(Some(kept.clone()));
-            }
+            (Ok(new), Some(kept)) if new.is_like(kept) => return Ok(Some(kept.clone())),
             (Err(_), Some(kept)) => return Ok(Some(kept.clone())),
             (Ok(new), _) => {
                 self.has_news = true;

@@ -25,6 +25,8 @@ pub(crate) struct Inspected {
     /// That of the description.
     pub(crate) id: String,
     pub(super) origin: Option<SharedOrigin>,
+    /// Its table's columns. They are no part of the description, since a new one changes no key.
+    pub(super) columns: Vec<String>,
     /// What will fail when it is tried, or may surprise.
     pub(super) findings: Findings,
     /// It could not be opened, and is known only by a description from the store.
@@ -94,6 +96,11 @@ pub(super) fn config_hash(origin: &str, config: &CacheConfig) -> String {
 }
 
 impl Inspected {
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        (&self.id, &self.columns, &self.findings.faults)
+            == (&other.id, &other.columns, &other.findings.faults)
+    }
+
     /// `why` is the answer to whatever the store cannot give.
     pub(super) async fn stand_in(description: Description, why: String, origins: &Origins) -> Self {
         let mut has_tables = true;
@@ -106,6 +113,7 @@ impl Inspected {
             id: description.id(),
             description: Arc::new(description),
             origin: Some(SharedOrigin::unopened(why)),
+            columns: Vec::new(),
             findings: Findings::default(),
             is_stand_in: true,
             is_guest: false,
@@ -134,7 +142,7 @@ impl Inspector<'_> {
         origin: &str,
     ) -> Result<Inspected> {
         let connection = self.link(origin).map(|link| &link.connection);
-        let Rows { origin: rows, key, source, mut findings } = match connection {
+        let Rows { origin: rows, key, source, columns, mut findings } = match connection {
             Some(connection) => {
                 let neighbours = self.origins[origin].neighbourhood.of(name);
                 connection.rows(config, self.memory, neighbours).await?
@@ -173,6 +181,7 @@ impl Inspector<'_> {
             description,
             id,
             origin: rows,
+            columns,
             findings,
             is_stand_in: false,
             is_guest: false,

@@ -40,7 +40,7 @@ pub(crate) fn key_spec(config: &CacheConfig) -> Result<KeySpec> {
 impl Rows {
     pub(crate) fn computed(config: &CacheConfig) -> Result<Self> {
         let (key, findings) = (key_spec(config)?, Findings::default());
-        Ok(Self { origin: None, key, source: SOURCE.into(), findings })
+        Ok(Self { origin: None, key, source: SOURCE.into(), columns: Vec::new(), findings })
     }
 
     pub(super) fn computed_with_keys<S: Send + Sync + 'static>(

@@ -74,6 +74,8 @@ pub(crate) struct Rows {
     pub(crate) key: KeySpec,
     /// Where the rows come from, for people.
     pub(crate) source: String,
+    /// The columns of its table, which are all that a write may name.
+    pub(crate) columns: Vec<String>,
     /// What will fail when it is tried. The rest of the cache works, so these faults fail `check`
     /// and do not keep `serve` from starting.
     pub(crate) findings: Findings,
@@ -102,7 +104,8 @@ struct Serving {
 
 impl Rows {
     fn new(origin: impl Origin<String, Row>, key: KeySpec, source: String) -> Self {
-        Self { origin: Some(SharedOrigin::new(origin)), key, source, findings: Findings::default() }
+        let origin = Some(SharedOrigin::new(origin));
+        Self { origin, key, source, columns: Vec::new(), findings: Findings::default() }
     }
 }
 

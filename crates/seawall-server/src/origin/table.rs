@@ -111,6 +111,11 @@ impl Column {
 }
 
 impl Table {
+    /// Each column's name and type.
+    pub(super) fn layout(&self) -> Vec<String> {
+        self.columns.iter().map(|column| format!("{} {}", column.name, column.sql_type)).collect()
+    }
+
     pub(super) fn column(&self, name: &str) -> Result<&Column, String> {
         find(&self.columns, name, |column| &column.name)
             .map_err(|rest| format!("table {:?} has no column {rest}", self.name))

@@ -69,7 +69,11 @@ pub(super) async fn rows(
         select_keys: format!("SELECT {key} FROM {from} t"),
         keyed,
     };
-    Ok(Rows { findings, ..Rows::new(source, spec, described) })
+    Ok(Rows {
+        findings,
+        columns: source.keyed.table.layout(),
+        ..Rows::new(source, spec, described)
+    })
 }
 
 /// What to look up, and every value of it that can have the canonical spelling `part`.

@@ -83,7 +83,11 @@ pub(super) async fn rows(
     let trial = format!("SELECT {columns}, {listed} FROM {shown} t {order}");
     let fault = access::trial(pool, &trial, 0).await;
     findings.faults.extend(fault.map(|fault| format!("cannot read {from}: {fault}")));
-    Ok(Rows { findings, ..Rows::new(source, spec, described) })
+    Ok(Rows {
+        findings,
+        columns: source.keyed.table.layout(),
+        ..Rows::new(source, spec, described)
+    })
 }
 
 /// A condition that holds for exactly the rows whose column has the canonical spelling `text`.

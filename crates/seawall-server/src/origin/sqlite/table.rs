@@ -71,8 +71,9 @@ pub(super) async fn rows(
         Ok(write::fault(db, &trial.keyed).filter(|_| writable))
     });
     let faults = Vec::from_iter(tried.await.with_context(|| format!("cannot use {source}"))?);
+    let columns = table.keyed.table.layout();
     let rows = Rows::new(Source { pool: pool.clone(), scan, table, neighbours }, spec, source);
-    Ok(Rows { findings: Findings { faults, ..Findings::default() }, ..rows })
+    Ok(Rows { findings: Findings { faults, ..Findings::default() }, columns, ..rows })
 }
 
 /// A condition that holds for exactly the rows whose column has the canonical spelling `text`,

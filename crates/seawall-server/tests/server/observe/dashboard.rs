@@ -29,7 +29,7 @@ async fn the_page_agrees_with_the_origin_and_shows_keys_as_text() {
         let mut command = seawall(&["drill", drill, "--redis", &redis.url(), "--html"]);
         command.arg(page);
         let table = output(command).await;
-        assert!(table.contains("plain cache-aside"), "{table}");
+        assert!(table.contains(drill), "{table}");
         script.arg(page);
     }
     let seen: Value = serde_json::from_str(&output(script).await).unwrap();

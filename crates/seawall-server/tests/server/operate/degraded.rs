@@ -91,5 +91,5 @@ async fn one_broken_query_stops_a_first_start_and_no_later_one() {
     assert!(node.status().await["unopened"]["caches"]["q"].as_str().unwrap().contains("title"));
     db.run("ALTER TABLE t RENAME name TO title").await;
     eventually("it mends itself", async || node.get("q/2").await.status == 200).await;
-    assert!(is_healthy(&node).await);
+    eventually("it is healthy", async || is_healthy(&node).await).await;
 }

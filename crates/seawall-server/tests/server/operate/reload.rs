@@ -59,6 +59,19 @@ async fn a_reload_adds_changes_and_removes_and_a_faulty_one_changes_nothing() {
 }
 
 #[tokio::test]
+async fn a_reload_lets_a_new_column_be_written() {
+    let db = Scratch::sqlite(SCHEMA);
+    let config = origin(&db.path(), "") + &cache("t", "table = 't', writable = true");
+    let site = Site::start(&config).await;
+    db.run("ALTER TABLE t ADD w INT").await;
+    warm(&site, "t/2").await;
+    assert_eq!(site.put("t/1", r#"{"w": 5}"#).await.status, 400);
+    site.reload(&config).await;
+    assert_eq!(site.put("t/1", r#"{"w": 5}"#).await.json()["w"], 5);
+    assert!(is_warm(&site, "t/2").await);
+}
+
+#[tokio::test]
 async fn a_hangup_does_not_end_a_node_that_has_no_config_file() {
     let node = demo().await;
     node.process.hang_up();

@@ -17,6 +17,8 @@ async fn a_config_with_every_field_is_still_taken() {
     let config = Scratch::with(include_str!("every_field.toml"));
     let mut check = seawall(&["check", "--config", &config.path()]);
     check.env("REDIS", redis.url()).env("DB", db.path());
+    let secret = Scratch::with("jobs");
+    check.env("SECRET", secret.path());
     check.env("CERT", certificates.certificate()).env("KEY", certificates.key());
     let ran = run(check).await;
     assert!(ran.ok, "{}{}", ran.out, ran.err);

@@ -13,9 +13,17 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 /// The fields of `INFO` without which nothing stored would count, and what stands for each.
 const IDENTITY: [(&str, &str); 2] = [("master_replid:", "THIS-SERVER"), ("run_id:", "THIS-RUN")];
 
+/// A description lasts a week, and a recording is older than that.
+const KEEP_DESCRIPTIONS: &str = "
+    for _, board in ipairs(redis.call('KEYS', '*{cache:*}:board:1')) do
+      for _, name in ipairs(redis.call('HKEYS', board)) do
+        redis.call('HSET', board, name, (redis.call('HGET', board, name):gsub(' ', ' 1', 1)))
+      end
+    end";
+
 const TABLE: &str = "CREATE TABLE rows (id int PRIMARY KEY, shelf int, sales int)";
 
-async fn node(db: &Postgres, redis: &Redis) -> Server {
+fn config(db: &str, redis: &Redis) -> String {
     let cache = |name: &str, kind: &str| {
         format!(
             "[caches.{name}]\ntable = 'rows'\nwritable = true\ntags = 'shelf'\n\
@@ -24,15 +32,17 @@ async fn node(db: &Postgres, redis: &Redis) -> Server {
              rebuild_every = '3650d' }}\n"
         )
     };
-    let server = Server::with_config(&format!(
-        "store = {{ url = '{}', timeout = '5s' }}\norigins.db.url = '{}'\n\
+    format!(
+        "store = {{ url = '{}', timeout = '5s' }}\norigins.db.url = '{db}'\n\
          lists.best = {{ cache = 'rows', score = 'sales', group = 'shelf' }}\n{}{}",
         redis.url(),
-        db.url(),
         cache("rows", "bloom"),
         cache("counted", "counting"),
-    ))
-    .await;
+    )
+}
+
+async fn node(db: &Postgres, redis: &Redis) -> Server {
+    let server = Server::with_config(&config(&db.url(), redis)).await;
     for cache in ["rows", "counted"] {
         let rejects = async || server.filter(cache).await["rejecting"] == true;
         eventually("the gate rejects", rejects).await;
@@ -99,9 +109,8 @@ async fn record() -> String {
         .replace(" \n", " ;\n")
 }
 
-async fn opens_whole(recording: &str) {
-    let (db, redis) = (Postgres::start().await, Redis::start().await);
-    db.run(TABLE).await;
+async fn restored(recording: &str) -> Redis {
+    let redis = Redis::start().await;
     let mut restore = redis::pipe();
     let identity = identity(&redis).await;
     let recording =
@@ -111,8 +120,14 @@ async fn opens_whole(recording: &str) {
         let words: Vec<Vec<u8>> = words.map(|word| percent_decode_str(word).collect()).collect();
         restore.add_command(redis::Cmd::new().arg(words).clone());
     }
+    restore.cmd("EVAL").arg((KEEP_DESCRIPTIONS, 0));
     restore.exec(&mut redis::Client::open(redis.url()).unwrap().get_connection().unwrap()).unwrap();
+    redis
+}
 
+async fn opens_whole(recording: &str) {
+    let (db, redis) = (Postgres::start().await, restored(recording).await);
+    db.run(TABLE).await;
     let server = node(&db, &redis).await;
     let at_start = db.row_queries().await;
     assert_eq!(best(&server).await, ["5", "7", "3", "1"]);
@@ -139,6 +154,17 @@ async fn what_version_1_stored_opens_whole() {
 #[tokio::test]
 async fn what_an_epoch_with_a_roll_stored_opens_whole() {
     opens_whole(include_str!("stored_2.txt")).await;
+}
+
+#[tokio::test]
+async fn a_description_of_format_1_serves_while_the_database_is_down() {
+    let recording = include_str!("stored_3.txt");
+    opens_whole(recording).await;
+    let redis = restored(recording).await;
+    let down = format!("postgres://postgres@127.0.0.1:{}/postgres", seawall_testkit::free_port());
+    let server = Server::with_config(&config(&down, &redis)).await;
+    assert_eq!(server.get("rows/01").await.text, r#"{"id":1,"shelf":1,"sales":1}"#);
+    assert_eq!(server.get("rows/2").await.status, 502, "its tag was invalidated");
 }
 
 #[tokio::test]
