@@ -35,7 +35,8 @@ pub struct CacheBuilder<K, V> {
     store: Option<crate::Store>,
     #[cfg(feature = "redis")]
     lineage: Option<String>,
-    replaces: Option<Cache<K, V>>,
+    /// Boxed, so that a builder is `Send` and `Sync` whatever its types.
+    replaces: Option<Box<dyn AsRef<Parts<K, V>> + Send + Sync>>,
 }
 
 impl<K: Key, V: Value> CacheBuilder<K, V> {
@@ -299,7 +300,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
     /// that is still made through the old. If it also has the same [`identity`](Self::identity), it
     /// takes over the values, the tokens and the filter, so it must choose the same tags.
     pub fn replacing(mut self, old: &Cache<K, V>) -> Self {
-        self.replaces = Some(old.clone());
+        self.replaces = Some(Box::new(old.parts.clone()));
         self
     }
 
@@ -358,7 +359,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         let (name, settings, origin) = (name.into(), settings.checked()?, origin.into());
         let setup =
             Setup { name, settings, callbacks, origin, budget, request_memory, admission, backend };
-        let old = replaces.as_ref().map(|old| &*old.parts);
+        let old = replaces.as_deref().map(|old| old.as_ref());
         Ok(Cache::new(Parts::start(setup, saved, old).await?))
     }
 }

@@ -13,6 +13,7 @@ type Answer<'a, T> = BoxFuture<'a, Result<T, OriginError>>;
 #[derive(Clone)]
 pub(crate) struct SharedOrigin(Arc<dyn Erased>);
 
+#[expect(clippy::ptr_arg, reason = "`Origin` takes its key as `&String`")]
 trait Erased: Send + Sync {
     fn load<'a>(&'a self, key: &'a String, held: Option<&'a Row>) -> Answer<'a, Option<Row>>;
     fn load_many<'a>(&'a self, keys: &'a [String]) -> Answer<'a, Vec<(String, Row)>>;

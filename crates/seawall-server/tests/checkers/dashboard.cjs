@@ -40,7 +40,10 @@ async function look(page) {
   await page.getByRole("link", { name: "items" }).click();
   const reads = await sendTraffic(page);
   assert.ok(await page.locator("#login").isHidden());
-  await page.locator("#tiles").getByText(`${reads.toLocaleString("en")} since start`, { exact: true }).waitFor();
+  await page
+    .locator("#tiles")
+    .getByText(`${reads.toLocaleString("en")} since start`, { exact: true })
+    .waitFor();
 
   const numbers = async (selector) => {
     const texts = await page.locator(selector).allTextContents();

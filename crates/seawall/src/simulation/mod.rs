@@ -128,10 +128,11 @@ fn every_seed_keeps_the_promises() {
     panic!("SEAWALL_SEED={seed} replays this: {violation}");
 }
 
-/// A lapsed loader beside its successor, slots kept from a silence, and halves of failed batches.
+/// A lapsed loader beside its successor, slots kept from a silence, halves of failed batches, and a waiter
+/// that was passed over.
 #[test]
 fn rare_cases_keep_the_promises() {
-    for seed in [891, 4595, 445, 50510, 5734, 8841] {
+    for seed in [891, 4595, 445, 50510, 5734, 8841, 2728, 21886] {
         let (scenario, history) = run(seed);
         check::all(&scenario, &history).unwrap_or_else(|it| panic!("seed {seed}: {it}"));
     }

@@ -28,7 +28,7 @@ pub(crate) struct Segment {
 impl Segment {
     /// `latest` has the number of the last event that named each hash.
     pub(super) fn new(epoch: Epoch, index: u64, latest: HashMap<u64, u64>) -> Self {
-        let entry = |(tag, number): (u64, u64)| tag & !PLACE | (number - 1) % EVENTS;
+        let entry = |(tag, number): (u64, u64)| (tag & !PLACE) | ((number - 1) % EVENTS);
         let mut entries: Box<[u64]> = latest.into_iter().map(entry).collect();
         entries.sort_unstable();
         Self { epoch, index, entries }

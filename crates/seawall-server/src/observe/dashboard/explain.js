@@ -63,7 +63,8 @@ function describe(found, computed) {
   const isUnknown = found.store_error !== null;
   const activity = [
     found.flight && "This node is loading it",
-    found.lease_seconds !== null && `A node may load it alone for ${time(found.lease_seconds)} more`,
+    found.lease_seconds !== null &&
+      `A node may load it alone for ${time(found.lease_seconds)} more`,
     found.open_writes > 0 && `Writes under way: ${found.open_writes}`,
     isUnknown && (found.flight ? "Other nodes are unknown" : "Unknown"),
   ];
@@ -112,7 +113,9 @@ function entry(entry) {
   if (!entry) {
     return "Nothing";
   }
-  const what = entry.absence ? "A note that there is no such key" : `A value of ${size(entry.bytes)}`;
+  const what = entry.absence
+    ? "A note that there is no such key"
+    : `A value of ${size(entry.bytes)}`;
   const state = {
     fresh: `fresh for ${time(entry.fresh_seconds)}`,
     stale: `stale since ${time(-entry.fresh_seconds)} ago`,

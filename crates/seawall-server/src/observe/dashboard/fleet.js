@@ -16,10 +16,19 @@ export function showFleet({ nodes, error }) {
   });
   const all = up.length > 1 ? [row(make("b", "All that are up"), "", ...totals(up))] : [];
   const names = ["Node", "State", "Reads", "Queries", "Refused"].map((name) => make("th", name));
-  const table = make("table.grid-table", make("thead", make("tr", ...names)), make("tbody", ...lines, ...all));
+  const table = make(
+    "table.grid-table",
+    make("thead", make("tr", ...names)),
+    make("tbody", ...lines, ...all),
+  );
   const notes = [error && `The other nodes are not known, since ${error}`, ...differences(up)];
   const known = error ? badge("warn", "Unknown") : badge("plain", `${up.length} up`);
-  show("fleet", heading("Nodes", known), table, ...notes.flatMap((it) => (it ? [make("p.muted", it)] : [])));
+  show(
+    "fleet",
+    heading("Nodes", known),
+    table,
+    ...notes.flatMap((it) => (it ? [make("p.muted", it)] : [])),
+  );
 }
 
 /** @param {Member[]} nodes the counts are since each one's start */

@@ -69,7 +69,9 @@ function showHealth() {
   }
   const age = latest ? performance.now() - latest.at : 0;
   const isOld = silence !== "" || age > OLD_MS;
-  const since = latest ? ` These figures are ${time(Math.max(1, Math.round(age / 1000)))} old.` : "";
+  const since = latest
+    ? ` These figures are ${time(Math.max(1, Math.round(age / 1000)))} old.`
+    : "";
   show("age", `The node gives no status${silence && ` (${silence})`}.${since}`);
   byId("age").hidden = !isOld;
   document.body.classList.toggle("old", isOld);

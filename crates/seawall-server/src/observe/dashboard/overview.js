@@ -67,7 +67,12 @@ function totals(status, all) {
   return [
     total("Reads a second", "text", (it) => it.reads),
     total("Queries a second", "origin", (it) => it.queries),
-    tile("Queries saved", "local", percent(spared / sum(caches, answered)), `${count(spared)} since start`),
+    tile(
+      "Queries saved",
+      "local",
+      percent(spared / sum(caches, answered)),
+      `${count(spared)} since start`,
+    ),
     total("Refused or failed a second", "refused", (it) => it.refused + it.failed),
   ];
 }
@@ -76,13 +81,25 @@ function totals(status, all) {
 function losses(all) {
   const title = "Entries lost in bulk";
   if (all.length === 0) {
-    return [heading(title, badge("good", "None")), make("p.muted", "None since this node started.")];
+    return [
+      heading(title, badge("good", "None")),
+      make("p.muted", "None since this node started."),
+    ];
   }
   const items = all.slice(0, LOSSES_SHOWN).map(({ cache, cause, times, seconds_ago }) => {
     const ago = seconds_ago < 1 ? "just now" : `${time(seconds_ago)} ago`;
-    const when = make("span.muted", times > 1 ? ` ${ago}, ${count(times)} times in all` : ` ${ago}`);
-    return make("li", anchor(link("caches", cache), cache), when, make("div", CAUSES[cause] ?? cause));
+    const when = make(
+      "span.muted",
+      times > 1 ? ` ${ago}, ${count(times)} times in all` : ` ${ago}`,
+    );
+    return make(
+      "li",
+      anchor(link("caches", cache), cache),
+      when,
+      make("div", CAUSES[cause] ?? cause),
+    );
   });
-  const more = all.length > LOSSES_SHOWN ? [make("p.muted", `And ${all.length - LOSSES_SHOWN} more.`)] : [];
+  const more =
+    all.length > LOSSES_SHOWN ? [make("p.muted", `And ${all.length - LOSSES_SHOWN} more.`)] : [];
   return [heading(title, badge("plain", count(all.length))), make("ul.events", ...items), ...more];
 }

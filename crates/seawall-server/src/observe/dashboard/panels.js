@@ -61,7 +61,9 @@ function filter(filter) {
     const note = [...scan, "Every key passes until it is built."].join(" ");
     return [heading("Filter", badge("warn", "Building")), make("p.muted", note)];
   }
-  const open = filter.rejecting ? [] : ["Keys that do not exist still reach the origin, after all others."];
+  const open = filter.rejecting
+    ? []
+    : ["Keys that do not exist still reach the origin, after all others."];
   const parts = filter.sub_filters > 1 ? `, in ${filter.sub_filters} sub-filters` : "";
   return [
     heading("Filter", filter.rejecting ? badge("good", "Rejecting") : badge("warn", "Open")),

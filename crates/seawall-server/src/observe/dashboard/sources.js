@@ -96,7 +96,8 @@ export function showSources(all) {
 function line(source, most) {
   const { kind, name, counts, recent } = source;
   const href = link(kind, name);
-  const title = rows.get(href)?.firstElementChild ?? make("th", anchor(href, name), make("small.muted"));
+  const title =
+    rows.get(href)?.firstElementChild ?? make("th", anchor(href, name), make("small.muted"));
   title.lastElementChild?.replaceChildren(source.about);
   /** @type {(cell: string, counted: (counts: Counts) => number) => HTMLElement} */
   const figure = (cell, counted) => {

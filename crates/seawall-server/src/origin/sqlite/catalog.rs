@@ -66,8 +66,5 @@ pub(crate) async fn tables_read(pool: &Arc<Pool>, sql: &str) -> Result<Vec<Strin
 
 pub(crate) async fn fields(pool: &Arc<Pool>, sql: &str) -> Result<Vec<String>> {
     let sql = sql.to_owned();
-    pool.inspect(move |db| {
-        Ok(db.prepare(&sql)?.column_names().into_iter().map(String::from).collect())
-    })
-    .await
+    pool.inspect(move |db| Ok(db.prepare(&sql)?.column_names().map(String::from).collect())).await
 }

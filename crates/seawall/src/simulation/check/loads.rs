@@ -24,6 +24,7 @@ impl Checker<'_> {
                 let between = self.leased(first).to(second.span.start);
                 let upset = upsets.iter().any(|upset| upset.meets(between))
                     || self.is_voided(first, key, between)
+                    || [first, second].iter().any(|it| self.was_passed_over(it, key, &loads))
                     || (needs_barrier(first, key) && unbarred.iter().any(|it| it.meets(between)));
                 if !upset && !self.is_spent(first, key, second) && self.halved(second).is_none() {
                     return Promise::OneLoad.broken(key, format!("{second:?} repeats {first:?}"));
@@ -77,6 +78,16 @@ impl Checker<'_> {
             Some(tag) => kind == tag,
         };
         changes.any(|(index, it)| voids(it.kind) && self.unsettled(index, it).meets(during))
+    }
+
+    /// Its node may have waited through another's load that a tag made void, and then queried with no lease.
+    fn was_passed_over(&self, load: &Call, key: u64, loads: &[&Call]) -> bool {
+        let waiting = self.leased(load).minus(self.scenario.lease).to(load.span.start);
+        loads.iter().any(|other| {
+            other.node != load.node
+                && waiting.meets(other.span.end.to(other.span.end))
+                && self.is_voided(other, key, self.leased(other).to(load.span.start))
+        })
     }
 
     /// The spans in which barriers may fail, so that a reader who needs one queries for itself. That
