@@ -136,7 +136,12 @@ fn named(name: &str, token: &TokenConfig, config: &Config) -> Result<(Vec<String
 
 fn secrets(token: &TokenConfig, folder: &Path) -> Result<Vec<String>> {
     let secrets = match (&token.secret[..], &token.secret_file) {
-        ([], Some(file)) => read_lines(&folder.join(file))?,
+        ([], Some(file)) => {
+            let mut lines = read_lines(&folder.join(file))?;
+            lines.retain(|line| !line.trim_start().starts_with('#'));
+            ensure!(!lines.is_empty(), "{} has no secret; write one a line", file.display());
+            lines
+        }
         ([_, ..], None) => token.secret.clone(),
         _ => bail!("set either `secret` or `secret_file`"),
     };

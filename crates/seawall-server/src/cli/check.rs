@@ -27,6 +27,7 @@ pub(super) async fn run(file: &Path) -> Result<()> {
     for fault in &faults {
         eprintln!("fault: {fault:#}");
     }
-    ensure!(faults.is_empty(), "{} has {} to mend", file.display(), faults.len());
+    let noun = if faults.len() == 1 { "fault" } else { "faults" };
+    ensure!(faults.is_empty(), "{} has {} {noun} to mend", file.display(), faults.len());
     Ok(())
 }

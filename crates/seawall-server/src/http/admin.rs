@@ -12,25 +12,28 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use seawall::FilterState;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use super::App;
 use super::access::Access;
+use super::batch::{Capped, MAX_BODY, object, spellings};
 use super::problem::Problem;
-use super::shapes::CachePath;
+use super::shapes::{CachePath, Key};
 use crate::access::Right;
-use crate::node::{Reloaded, Wanted, ensure_batch_fits};
-
-const MAX_BODY: u64 = 2 << 20;
+use crate::node::{Reloaded, Wanted};
 
 /// With neither `keys` nor `sql`, the keys are the origin's own.
-#[derive(Default, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct Warming {
-    keys: Option<Vec<String>>,
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Warming<'a> {
+    #[serde(borrow)]
+    #[schema(value_type = Option<Vec<Key>>, inline, max_items = 10_000)]
+    keys: Option<Capped<&'a RawValue>>,
     /// A query that selects a column for each part of the key.
     sql: Option<String>,
     /// The most keys to load.
+    #[schema(format = "uint64")]
     limit: Option<u64>,
 }
 
@@ -76,16 +79,16 @@ pub(super) async fn warm(
     body: Body,
 ) -> Result<Response, Problem> {
     let served = access.cache(&uri, Right::Admin)?;
-    let (body, _memory) = app.body(&headers, body, (MAX_BODY, 10)).await?;
+    let (body, _memory) = app.body(&headers, body, (MAX_BODY, 2)).await?;
     let Warming { keys, sql, limit } = match body.trim_ascii() {
-        [] => Warming::default(),
-        body => serde_json::from_slice(body).map_err(Problem::bad_request)?,
+        [] => Warming { keys: None, sql: None, limit: None },
+        body => object(body).map_err(Problem::bad_request)?,
     };
     let wanted = match (keys, sql) {
         (None, None) => Wanted::Origins,
         (None, Some(sql)) => access.grant.require_whole_node().map(|()| Wanted::Query(sql))?,
         (Some(keys), None) => {
-            ensure_batch_fits(keys.len())?;
+            let keys = spellings(keys)?;
             let keys = keys.iter().map(|key| served.key.canonical(key).map(Into::into));
             Wanted::Keys(keys.collect::<Result<_, _>>()?)
         }

@@ -26,7 +26,7 @@ use crate::node::{ensure_batch_fits, ensure_reply_fits, memory_for};
 use crate::row::{Row, is_json};
 
 /// Room for a full batch of the longest keys.
-const MAX_BODY: u64 = 16 << 20;
+pub(super) const MAX_BODY: u64 = 16 << 20;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -42,7 +42,7 @@ struct Keys<'a> {
 
 /// An array, of which one more than a full batch is kept. A body of `1,1,1` would otherwise take
 /// many times its own size before it was found to be too long.
-struct Capped<T>(Vec<T>);
+pub(super) struct Capped<T>(Vec<T>);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Capped<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -207,13 +207,11 @@ async fn named(
     Ok((named, memory))
 }
 
-/// A key that is a number is taken digit for digit.
 fn parse(body: &[u8], usage: &str) -> Result<Named, Problem> {
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     let wrong = |why: &dyn std::fmt::Display| Problem::bad_request(format!("{usage}: {why}"));
-    let keys = match serde_json::from_slice(body).map_err(|error| wrong(&error))? {
+    let keys = match object(body).map_err(|error| wrong(&error))? {
         Keys { all: false, soft: true, .. } => return Err(wrong(&"`soft` goes only with `all`")),
-        Keys { keys: Some(Capped(keys)), tags: None, all: false, .. } => keys,
+        Keys { keys: Some(keys), tags: None, all: false, .. } => keys,
         Keys { keys: None, tags: Some(Capped(tags)), all: false, .. } => {
             return Ok(Named::Tags(tags));
         }
@@ -222,14 +220,26 @@ fn parse(body: &[u8], usage: &str) -> Result<Named, Problem> {
         }
         _ => return Err(wrong(&"the body needs one of `keys`, `tags` and `all`")),
     };
+    spellings(keys).map(Named::Keys)
+}
+
+/// Serde would also take an array for a struct.
+pub(super) fn object<'a, T: Deserialize<'a>>(body: &'a [u8]) -> serde_json::Result<T> {
+    match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii_start() {
+        [b'[', ..] => Err(serde::de::Error::custom("the body must be an object")),
+        body => serde_json::from_slice(body),
+    }
+}
+
+/// A key that is a number is taken digit for digit.
+pub(super) fn spellings(Capped(keys): Capped<&RawValue>) -> Result<Vec<String>, Problem> {
     ensure_batch_fits(keys.len())?;
     let spell = |key: &RawValue| match key.get().as_bytes()[0] {
         b'-' | b'0'..=b'9' => Ok(key.get().to_owned()),
-        _ => {
-            serde_json::from_str(key.get()).map_err(|_| wrong(&"each key is a string or a number"))
-        }
+        _ => serde_json::from_str(key.get())
+            .map_err(|_| Problem::bad_request("each key is a string or a number")),
     };
-    keys.into_iter().map(spell).collect::<Result<_, _>>().map(Named::Keys)
+    keys.into_iter().map(spell).collect()
 }
 
 fn canonical(spec: &KeySpec, text: &str) -> Result<String, Error> {

@@ -27,7 +27,7 @@ pub(super) struct KeyPath {
 
 #[derive(Deserialize, ToSchema)]
 #[serde(untagged)]
-enum Key {
+pub(super) enum Key {
     Text(String),
     Number(f64),
 }

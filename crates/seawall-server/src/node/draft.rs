@@ -97,7 +97,8 @@ impl Drafter<'_> {
         let (config, store) = (self.config, self.old.store.as_ref());
         for (name, origin) in &config.origins {
             let old = self.old.origins.get(name);
-            let opened = match Opened::new((name, origin), config, store, old).await {
+            let dials_again = self.purpose != Purpose::Reload;
+            let opened = match Opened::new((name, origin), config, store, old, dials_again).await {
                 Ok(opened) => opened,
                 Err(fault) => {
                     self.draft.faults.push(fault.context(format!("origin {name:?}")));
@@ -171,10 +172,14 @@ impl Drafter<'_> {
         if let Some(kept) = kept.filter(|it| !must_look && !is_worth_a_look(it)) {
             return Ok(Some(kept.clone()));
         }
+        let was_unopened = self.old.unopened.contains_key(name)
+            && self.old.config.caches.get(name).is_some_and(|old| old.source() == config.source());
+        let may_give_up =
+            (kept.is_some() && !must_look) || (was_unopened && self.purpose == Purpose::Reload);
         let down = links.clone().find_map(|(name, it)| Some((name, it.link.as_ref().err()?)));
         let inspected = match down {
             Some((origin, fault)) => Err(anyhow!("origin {origin:?}: {fault:#}")),
-            None if kept.is_some() && !must_look => {
+            None if may_give_up => {
                 let look = Box::pin(inspector.inspect(name, config, needed[0]));
                 timeout_at(self.second_looks_end, look)
                     .await
@@ -191,17 +196,20 @@ impl Drafter<'_> {
             }
             (Err(fault), None) => fault,
         };
-        let was_unopened = self.old.unopened.contains_key(name)
-            && self.old.config.caches.get(name).is_some_and(|old| old.source() == config.source());
         if !was_unopened && !self.may_start_degraded() {
             return Err(fault);
         }
         let why = format!("{fault:#}");
         let found = match old.filter(|old| old.is_stand_in) {
+            // Its tables may have come or gone, or the database have come back to say so.
+            Some(old) if self.purpose == Purpose::Mend => {
+                let new = Inspected::stand_in(old.description.clone(), why.clone(), origins).await;
+                Some(if new.has_tables == old.has_tables { old.clone() } else { Arc::new(new) })
+            }
             Some(old) => Some(old.clone()),
             None => match self.remembered(name, &hash).await {
                 Remembered::Description(it) => {
-                    Some(Arc::new(Inspected::stand_in(*it, why.clone(), origins).await))
+                    Some(Arc::new(Inspected::stand_in(it.into(), why.clone(), origins).await))
                 }
                 Remembered::Nothing
                     if !was_unopened && down.is_none() && !fault.is::<Unreachable>() =>

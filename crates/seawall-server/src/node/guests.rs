@@ -4,13 +4,14 @@
 //! reaches that cache too.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
 use super::build::Run;
 use super::inspect::Inspected;
+use super::origins::Opened;
 use super::{Node, Served};
 use crate::config::{CacheConfig, Consistency};
 use crate::fleet::descriptions;
@@ -18,7 +19,18 @@ use crate::fleet::descriptions;
 /// A cache's name, and the id of its description.
 type Id = (String, String);
 
+#[derive(Clone)]
+pub(super) struct Guest {
+    pub(super) served: Arc<Served>,
+    /// The origin whose budget it was given. A budget keeps its limits and its share while it is held.
+    origin: Weak<Opened>,
+}
+
 impl Node {
+    pub(super) fn caches_and_guests(&self) -> impl Iterator<Item = &Arc<Served>> + Clone {
+        self.caches.values().chain(self.guests.values().map(|guest| &guest.served))
+    }
+
     /// The caches of this node that changes to tables must reach.
     pub(crate) fn watchers(&self) -> BTreeSet<Id> {
         let watching = self
@@ -28,8 +40,15 @@ impl Node {
         watching.map(|(name, served)| (name.clone(), served.inspected.id.clone())).collect()
     }
 
+    /// Whether these are its guests, and none needs a second look.
     pub(crate) fn has_guests(&self, wanted: &BTreeSet<Id>) -> bool {
         self.guests.keys().eq(wanted)
+            && self.guests.values().all(|guest| self.is_up_to_date(guest))
+            && (wanted.is_empty() || self.following().values().all(|it| it.status.current))
+    }
+
+    fn is_up_to_date(&self, guest: &Guest) -> bool {
+        self.origins.values().any(|it| Arc::as_ptr(it) == guest.origin.as_ptr())
     }
 
     /// Whether it has a database whose changes it could pass on.
@@ -40,10 +59,10 @@ impl Node {
     /// The same node with these guests, or with as many of them as can be opened.
     pub(super) async fn with_guests(&self, wanted: &BTreeSet<Id>) -> Self {
         let mut node = self.clone();
-        node.guests.retain(|id, _| wanted.contains(id));
-        for id in wanted.iter().filter(|id| !self.guests.contains_key(*id)) {
+        node.guests.clear();
+        for id in wanted {
             match Box::pin(self.guest(id)).await {
-                Ok(guest) => drop(node.guests.insert(id.clone(), Arc::new(guest))),
+                Ok(guest) => drop(node.guests.insert(id.clone(), guest)),
                 Err(why) => {
                     tracing::debug!("another node's cache {:?} is left to it: {why:#}", id.0)
                 }
@@ -52,12 +71,20 @@ impl Node {
         node
     }
 
-    async fn guest(&self, (name, id): &Id) -> Result<Served> {
-        let store = self.store.as_ref().context("there is no store")?;
-        let description =
-            descriptions::get(store, name, id).await.context("it has no description")?;
+    async fn guest(&self, id: &Id) -> Result<Guest> {
+        let old = self.guests.get(id);
+        let description = match old {
+            Some(old) => old.served.inspected.description.clone(),
+            None => {
+                let store = self.store.as_ref().context("there is no store")?;
+                descriptions::get(store, &id.0, &id.1)
+                    .await
+                    .context("it has no description")?
+                    .into()
+            }
+        };
         let origin = description.watcher.origins().find_map(|it| self.origins.get(it));
-        let budget = &origin.context("this node has none of its origins")?.budget;
+        let origin = origin.context("this node has none of its origins")?;
         let config = CacheConfig {
             computed: description.is_computed(),
             local_memory: Some(ByteSize(0)),
@@ -68,6 +95,11 @@ impl Node {
             Inspected::stand_in(description, "it is another node's".into(), &self.origins).await;
         ensure!(inspected.has_tables, "a table that it watches is not found");
         inspected.is_guest = true;
-        self.build((&Arc::new(inspected), &config), budget, None, Run::Real).await
+        if let Some(kept) = old.filter(|old| self.is_up_to_date(old)) {
+            return Ok(kept.clone());
+        }
+        let served =
+            self.build((&Arc::new(inspected), &config), &origin.budget, None, Run::Real).await?;
+        Ok(Guest { served: Arc::new(served), origin: Arc::downgrade(origin) })
     }
 }

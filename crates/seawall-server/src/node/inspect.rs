@@ -102,7 +102,11 @@ impl Inspected {
     }
 
     /// `why` is the answer to whatever the store cannot give.
-    pub(super) async fn stand_in(description: Description, why: String, origins: &Origins) -> Self {
+    pub(super) async fn stand_in(
+        description: Arc<Description>,
+        why: String,
+        origins: &Origins,
+    ) -> Self {
         let mut has_tables = true;
         for name in description.watcher.origins() {
             if let Some(Ok(link)) = origins.get(name).map(|origin| &origin.link) {
@@ -111,7 +115,7 @@ impl Inspected {
         }
         Self {
             id: description.id(),
-            description: Arc::new(description),
+            description,
             origin: Some(SharedOrigin::unopened(why)),
             columns: Vec::new(),
             findings: Findings::default(),

@@ -11,11 +11,13 @@ use anyhow::{Result, bail, ensure};
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
 use serde::Serialize;
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use utoipa::ToSchema;
 
+use super::guests::Guest;
 use super::{Node, Purpose, Reloaded, Served};
 use crate::access::Tokens;
 use crate::config::Config;
@@ -35,6 +37,8 @@ pub(crate) struct Live {
     is_public: bool,
     /// Held by whatever is making the next node.
     changing: tokio::sync::Mutex<()>,
+    /// Has the work of the background, which may be waiting for a database, make way.
+    reload_is_wanted: Notify,
     status: Mutex<ConfigStatus>,
     retiring: TaskTracker,
     stopping: CancellationToken,
@@ -58,6 +62,7 @@ impl Live {
             read_config,
             is_public,
             changing: tokio::sync::Mutex::default(),
+            reload_is_wanted: Notify::new(),
             status: Mutex::default(),
             retiring: TaskTracker::new(),
             stopping: CancellationToken::new(),
@@ -82,6 +87,7 @@ impl Live {
     pub(crate) async fn reload(self: &Arc<Self>) -> Result<Reloaded> {
         let live = self.clone();
         let reload = async move {
+            live.reload_is_wanted.notify_waiters();
             let _turn = live.changing.lock().await;
             let outcome = Box::pin(live.read_and_apply()).await;
             let mut status = live.status.lock();
@@ -108,11 +114,12 @@ impl Live {
             !self.is_public || Tokens::of(&config)?.any(),
             "the node listens beyond loopback, so it must keep a token"
         );
-        let new = self.apply(&old, config, Purpose::Reload).await?;
+        let new = self.next(&old, config, Purpose::Reload).await?;
+        let new = self.install(&old, new).await;
         Ok(Reloaded::between(&old, &new, needs_restart))
     }
 
-    async fn apply(&self, old: &Node, config: Config, purpose: Purpose) -> Result<Arc<Node>> {
+    async fn next(&self, old: &Node, config: Config, purpose: Purpose) -> Result<Node> {
         let made = self.stopping.run_until_cancelled(Box::pin(old.with_config(
             config,
             purpose,
@@ -123,7 +130,7 @@ impl Live {
             bail!(Vec::from_iter(faults.iter().map(|fault| format!("{fault:#}"))).join("; "));
         }
         new.log_news(Some(old));
-        Ok(self.install(old, new).await)
+        Ok(new)
     }
 
     async fn install(&self, old: &Node, new: Node) -> Arc<Node> {
@@ -145,8 +152,11 @@ impl Live {
             }
             self.retire(was.clone());
         }
-        let gone = old.guests.iter().filter(|(id, _)| !new.guests.contains_key(*id));
-        gone.for_each(|(_, guest)| self.retire(guest.clone()));
+        for (id, Guest { served, .. }) in &old.guests {
+            if new.guests.get(id).is_none_or(|kept| !Arc::ptr_eq(&kept.served, served)) {
+                self.retire(served.clone());
+            }
+        }
         new
     }
 
@@ -167,24 +177,38 @@ impl Live {
     /// Opens what could not be opened, as soon as it can be. It returns once there is nothing left.
     pub(crate) async fn mend(self: Arc<Self>) {
         while self.stopping.run_until_cancelled(sleep(MEND_EVERY)).await.is_some() {
-            let _turn = self.changing.lock().await;
-            let old = self.node();
-            if old.unopened.is_empty() && old.unranked.is_empty() {
+            if self.glance().is_open() {
                 return;
             }
-            if let Err(fault) = self.apply(&old, Config::clone(&old.config), Purpose::Mend).await {
-                tracing::debug!("the node cannot be mended yet: {fault:#}");
-            }
+            self.change_in_background(async |old| {
+                let mended = self.next(old, Config::clone(&old.config), Purpose::Mend).await;
+                mended
+                    .inspect_err(|fault| {
+                        tracing::debug!("the node cannot be mended yet: {fault:#}")
+                    })
+                    .ok()
+            })
+            .await;
         }
     }
 
     /// Makes these the node's guests. Those that cannot be opened are left out.
     pub(crate) async fn host(&self, guests: &BTreeSet<(String, String)>) {
+        self.change_in_background(async |old| {
+            self.stopping.run_until_cancelled(Box::pin(old.with_guests(guests))).await
+        })
+        .await;
+    }
+
+    async fn change_in_background(&self, make: impl AsyncFnOnce(&Node) -> Option<Node>) {
+        let reload_is_wanted = self.reload_is_wanted.notified();
         let _turn = self.changing.lock().await;
         let old = self.node();
-        if let Some(new) =
-            self.stopping.run_until_cancelled(Box::pin(old.with_guests(guests))).await
-        {
+        let new = tokio::select! {
+            new = make(&old) => new,
+            () = reload_is_wanted => None,
+        };
+        if let Some(new) = new {
             self.install(&old, new).await;
         }
     }

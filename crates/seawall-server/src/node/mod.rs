@@ -67,7 +67,7 @@ pub(crate) struct Node {
     /// The same for lists, which are then not served at all.
     pub(crate) unranked: BTreeMap<String, String>,
     /// Other nodes' caches that this one applies changes to, by their names and descriptions' ids.
-    guests: BTreeMap<(String, String), Arc<Served>>,
+    guests: BTreeMap<(String, String), guests::Guest>,
     origins: Origins,
     /// The origins', and those of the computed caches that have none.
     pub(crate) budgets: BTreeMap<String, Budget>,
@@ -125,6 +125,11 @@ impl Node {
             lender,
             snapshot,
         }
+    }
+
+    /// Whether it has every cache and list of its config.
+    fn is_open(&self) -> bool {
+        self.unopened.is_empty() && self.unranked.is_empty()
     }
 
     fn has_origin(&self, name: &str, opened: &Arc<Opened>) -> bool {
@@ -207,8 +212,7 @@ impl Node {
 
     pub(crate) async fn shutdown(&self) {
         join_all(self.origins.values().filter_map(|it| it.following()).map(|it| it.stop())).await;
-        join_all(self.caches.values().chain(self.guests.values()).map(|it| it.cache.shutdown()))
-            .await;
+        join_all(self.caches_and_guests().map(|it| it.cache.shutdown())).await;
         self.origins.values().for_each(|origin| origin.neighbourhood.disband());
     }
 

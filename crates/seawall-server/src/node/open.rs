@@ -108,7 +108,30 @@ impl Node {
             }
         }
         node.notes.extend(draft.notes);
+        node.notes.extend(node.what_is_given_up(self));
         (node, faults)
+    }
+
+    /// What a reload ends, and an operator may not have meant to.
+    fn what_is_given_up(&self, old: &Self) -> Vec<String> {
+        let is_followed = |origin: &String| {
+            self.config.origins.get(origin).is_some_and(|it| it.follow)
+                && self
+                    .caches
+                    .values()
+                    .any(|it| it.inspected.description.watcher.followed.contains_key(origin))
+        };
+        let slots =
+            old.following().into_iter().filter(|(name, it)| it.keeps_slot && !is_followed(name));
+        let slots = slots.map(|(name, _)| {
+            format!(
+                "this node no longer follows origin {name:?}, and PostgreSQL keeps WAL for the fleet's \
+                 slot; once no node follows it, run `seawall unfollow` with the old config"
+            )
+        });
+        let open = (old.tokens.any() && !self.tokens.any())
+            .then(|| "no token is left, so any program on this machine may do everything".into());
+        slots.chain(open).collect()
     }
 
     fn set_access(&mut self, old: &Self, purpose: Purpose) -> Result<()> {
@@ -184,17 +207,22 @@ impl Node {
         };
         match previous.filter(is_same).filter(|_| has_same_origins) {
             Some(kept) => Ok(kept.clone()),
-            None => Ok(Arc::new(
-                Box::pin(self.build((inspected, config), &self.budgets[origin], previous, run))
-                    .await?,
-            )),
+            None => {
+                ensure!(
+                    run == Run::Real
+                        || !previous.is_some_and(|it| holds_only_copies(it, inspected)),
+                    "Redis is away, and a change would drop the values that this cache is serving from \
+                     memory; reload when Redis is back"
+                );
+                let built = self.build((inspected, config), &self.budgets[origin], previous, run);
+                Ok(Arc::new(Box::pin(built).await?))
+            }
         }
     }
 
     /// Has the changes of every origin reach this node's caches in place of `old`'s.
     pub(super) async fn take_over_from(&self, old: &Self) {
-        let all =
-            self.caches.values().chain(self.guests.values()).filter(|it| it.inspected.has_tables);
+        let all = self.caches_and_guests().filter(|it| it.inspected.has_tables);
         let caches =
             all.clone().map(|it| (&it.inspected.description.watcher, it.clone() as CacheHandle));
         let caches = Vec::from_iter(caches);
@@ -210,7 +238,10 @@ impl Node {
             }
         }
         for (name, origin) in &self.origins {
-            origin.neighbourhood.settle(name, &caches, origin.budget.timeout());
+            origin
+                .neighbourhood
+                .settle(name, &caches, origin.budget.timeout(), self.store.is_some())
+                .await;
             if let (Ok(link), Some(following)) = (&origin.link, origin.following()) {
                 let lags = all
                     .clone()
@@ -221,6 +252,15 @@ impl Node {
             }
         }
     }
+}
+
+/// In a fleet a successor starts from Redis, so while that is away it would lose values that are still good.
+fn holds_only_copies(old: &Served, new: &Inspected) -> bool {
+    let stats = old.cache.stats();
+    !stats.contact.in_touch
+        && stats.local_entries > 0
+        && !old.inspected.is_stand_in
+        && old.inspected.description.identity == new.description.identity
 }
 
 async fn open_store(all: &Config) -> Result<Option<Store>> {

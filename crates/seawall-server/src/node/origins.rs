@@ -32,15 +32,17 @@ pub(super) struct Link {
 }
 
 impl Opened {
-    /// It fails only for a mistake in the origin's own fields.
+    /// It fails only for a mistake in the origin's own fields. `dials_again` is for an unchanged origin
+    /// that could not be reached.
     pub(super) async fn new(
         (name, config): (&str, &OriginConfig),
         all: &Config,
         store: Option<&Store>,
         old: Option<&Arc<Self>>,
+        dials_again: bool,
     ) -> Result<Arc<Self>> {
         let unchanged = old.filter(|old| old.config == *config);
-        if let Some(old) = unchanged.filter(|old| old.link.is_ok()) {
+        if let Some(old) = unchanged.filter(|old| old.link.is_ok() || !dials_again) {
             return Ok(old.clone());
         }
         let (mut budget, span) = (Budget::builder(name), humantime_serde::Serde::into_inner);

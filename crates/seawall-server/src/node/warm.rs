@@ -104,6 +104,10 @@ impl Node {
             .await;
         let keys = keys
             .map_err(|why| Failure::new(Code::BadRequest, format!("the query failed: {why:#}")))?;
+        let none = "the query gave no row that is a key of this cache";
+        if keys.is_empty() {
+            return Err(Failure::new(Code::BadRequest, none));
+        }
         let too_many = || {
             Failure::new(
                 Code::TooLarge,

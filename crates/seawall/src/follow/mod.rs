@@ -310,8 +310,12 @@ impl Shared {
         let left_out = caches
             .iter()
             .find(|it| !role.position.is_empty() && !coverage.has(&it.cache, &it.parts));
-        let left_out =
-            left_out.map(|it| format!("the node that follows has no cache {:?}", it.cache));
+        let left_out = left_out.map(|it| {
+            format!(
+                "the node that follows has yet to take on cache {:?}; its log may say why",
+                it.cache
+            )
+        });
         let given = Some(role.error.clone()).filter(|error| !error.is_empty());
         let unasked = self.barriers.get().and_then(|(barriers, _)| barriers.fault.lock().clone());
         FollowerStatus {

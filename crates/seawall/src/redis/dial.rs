@@ -89,7 +89,7 @@ fn explain(error: &RedisError, address: &Address, role: ServerRole) -> Fault {
     let text = error.to_string();
     let place = match role {
         ServerRole::Sentinel => "as ?sentinel_user= and sentinel_password= in the store's URL",
-        _ => "as user:password@ or :password@ in the store's URL",
+        _ => "as the store's password, or as user:password@ in its URL",
     };
     let refused = error.kind() == redis::ErrorKind::AuthenticationFailed;
     if text.contains("max number of clients") {

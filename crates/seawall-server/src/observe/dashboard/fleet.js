@@ -52,10 +52,12 @@ function state({ state, faults, age_seconds }) {
  */
 function differences(nodes) {
   const names = new Set(nodes.flatMap((node) => Object.keys(node.caches)));
-  const differs = (/** @type {string} */ name) => {
-    return new Set(nodes.map((node) => node.caches[name]?.query)).size > 1;
-  };
-  const differing = [...names].filter(differs).sort();
-  const sentence = `Not every node has the same query for ${differing.join(", ")}.`;
-  return differing.length > 0 ? [sentence] : [];
+  return [...names].sort().flatMap((name) => {
+    const lacking = nodes.filter((node) => !Object.hasOwn(node.caches, name));
+    if (lacking.length > 0) {
+      return [`Cache ${name} is not on ${lacking.map((node) => node.name).join(", ")}.`];
+    }
+    const queries = new Set(nodes.map((node) => node.caches[name]?.query));
+    return queries.size > 1 ? [`Not every node has the same query for ${name}.`] : [];
+  });
 }

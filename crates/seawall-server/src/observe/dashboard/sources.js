@@ -114,8 +114,9 @@ function line(source, most) {
     figure("td", (it) => it.reads),
     figure("td", (it) => it.queries),
     make("td.roomy", meter("origin", load(source) / most), busy),
-    figure("td", (it) => it.refused),
+    figure("td.roomy", (it) => it.refused),
     figure("td.roomy", (it) => it.failed),
+    figure("td.narrow", (it) => it.refused + it.failed),
   );
   return row;
 }

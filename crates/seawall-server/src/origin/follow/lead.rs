@@ -78,8 +78,8 @@ pub(in crate::origin) enum Start {
     Unbroken,
     /// Any change may have been missed.
     Afresh,
-    /// It is unbroken, but shows the new tables only once it has been read to this place and opened anew.
-    Widening(u64),
+    /// It is unbroken, but shows the new tables only once it [is wide](Log::is_wide) and opened anew.
+    Widening,
 }
 
 /// An open log. Its places are numbers that rise.
@@ -98,6 +98,11 @@ pub(in crate::origin) trait Log: Send {
     /// sake of the other tables and of the database's disk, but following is not current.
     fn blind_spot(&self) -> Option<&str> {
         None
+    }
+
+    /// Whether a log that was widening would show its new tables, if it were opened anew here.
+    fn is_wide(&self) -> bool {
+        false
     }
 
     /// Whether queries see every transaction that has been read, in whole or in part. A commit is
@@ -140,6 +145,7 @@ impl Assignment {
     fn take_on(&self, lead: &mut Lead, changes: &mut Changes, unfollowed: Reach) {
         for (index, cache) in self.followed.caches.iter().enumerate() {
             if lead.position_of(&cache.name, &parts_of([])).is_none() {
+                tracing::info!(cache = %cache.name, "following begins for this cache, so any value from before is loaded again");
                 changes.widen(index, unfollowed);
                 continue;
             }
@@ -316,7 +322,7 @@ impl Task {
         // A lone node may have restored its entries. In a fleet they could be of any age or shape.
         let unfollowed = if self.alone { Reach::Suspect } else { Reach::All };
         match start {
-            Start::Widening(_) => assignment.cover(lead, |lead, cache, part| {
+            Start::Widening => assignment.cover(lead, |lead, cache, part| {
                 lead.position_of(cache, std::slice::from_ref(part)).is_some()
             }),
             _ => assignment.take_on(lead, &mut changes, unfollowed),
@@ -343,11 +349,7 @@ impl Task {
             self.report(lead, blind_spot, &mut reported).await?;
             lead.advance(&log.position(), lag, log.held_bytes()).await?;
             log.acknowledge().await?;
-            let is_over = match start {
-                Start::Widening(end) => reached >= end,
-                _ => !Arc::ptr_eq(assignment, &self.assigned.borrow()),
-            };
-            if is_over {
+            if log.is_wide() || !Arc::ptr_eq(assignment, &self.assigned.borrow()) {
                 log.set_aside();
                 return Ok(());
             }

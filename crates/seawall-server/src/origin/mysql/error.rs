@@ -38,7 +38,9 @@ pub(super) fn refusal(place: &str, error: &Error) -> anyhow::Error {
         Some(1044 | 1049) => {
             "check the database's name at the end of the URL, and the user's grants"
         }
-        Some(_) => "check the user, the password, ssl-mode, ssl-cert and ssl-key in the URL",
+        Some(_) => {
+            "check the user, the password (in the URL, `password` or `password_file`), ssl-mode, ssl-cert and ssl-key"
+        }
         None if says(&["UnsupportedCertVersion"]) => {
             "a certificate is of X.509 version 1, which Seawall reads only for PostgreSQL; issue it \
              again with `openssl x509 -req -extfile` and a subjectAltName, or do without TLS by \

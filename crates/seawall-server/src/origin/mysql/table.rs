@@ -178,7 +178,7 @@ impl Origin<String, Row> for Source {
     }
 
     async fn write(&self, key: &String, body: Option<Row>) -> Result<Written<Row>, OriginError> {
-        let news = self.neighbours.news_of(&self.keyed.table);
+        let news = self.neighbours.news_of(&self.keyed);
         news.tell(Writer::new(self, key, news.rows())?.write(body.as_ref())).await
     }
 }

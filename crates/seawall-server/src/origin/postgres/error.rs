@@ -34,7 +34,9 @@ pub(super) fn refusal(place: &str, error: &Error) -> anyhow::Error {
         Some(_) if cause.contains("startup parameter") => {
             "a pooler takes no `options`; set them with ALTER ROLE, or use `schema` in the URL"
         }
-        Some(_) => "check the user, the password and sslmode in the URL",
+        Some(_) => {
+            "check the user, the password (in the URL, `password` or `password_file`) and sslmode"
+        }
         None if cause.contains("channel binding") => {
             "channel_binding=require needs TLS, and a user who logs in by scram-sha-256"
         }

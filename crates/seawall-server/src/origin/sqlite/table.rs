@@ -153,7 +153,7 @@ impl Origin<String, Row> for Source {
     }
 
     async fn write(&self, key: &String, body: Option<Row>) -> Result<Written<Row>, OriginError> {
-        let news = self.neighbours.news_of(&self.table.keyed.table);
+        let news = self.neighbours.news_of(&self.table.keyed);
         let (table, key, rows) = (self.table.clone(), key.clone(), news.rows());
         let write = self
             .pool

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Reader, Watch, Watched};
-use crate::origin::Connection;
+use crate::origin::{Connection, Unreachable};
 
 /// Every followed cache has this part, even one that watches no table.
 const WHOLE: &str = "all";
@@ -60,11 +60,11 @@ impl Watcher {
         parts_of(self.on(origin))
     }
 
-    /// Whether the database has every table that it watches there.
+    /// Whether the database has every table that it watches there, as far as it can be asked.
     pub(crate) async fn finds_tables(&self, origin: &str, connection: &Connection) -> bool {
         for watch in self.on(origin) {
-            if connection.table(&watch.table.name).await.is_err() {
-                return false;
+            if let Err(fault) = connection.table(&watch.table.name).await {
+                return fault.is::<Unreachable>();
             }
         }
         true

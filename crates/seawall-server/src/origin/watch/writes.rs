@@ -3,6 +3,7 @@
 //! The write reads the columns that those caches go by before and after its change, in its own
 //! transaction. They are told after the commit, and before the write is acknowledged.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,12 +12,16 @@ use seawall::{Error, OriginError, WriteOutcome, Written};
 
 use super::{CacheHandle, Cell, Changes, Effect, Reach, Target, Watch, Watched, Watcher};
 use crate::origin::put::as_shown;
-use crate::origin::table::{Column, Keyed, Quote, Table};
+use crate::origin::table::{Column, Keyed, Quote};
 use crate::row::Row;
 
 /// The caches that watch one origin's tables. Clones share it.
 #[derive(Clone, Default)]
-pub(crate) struct Neighbourhood(Arc<RwLock<Arc<Residents>>>);
+pub(crate) struct Neighbourhood {
+    residents: Arc<RwLock<Arc<Residents>>>,
+    /// The quoted names of the tables that this node has written.
+    written: Arc<Mutex<HashSet<String>>>,
+}
 
 #[derive(Default)]
 struct Residents {
@@ -67,11 +72,15 @@ impl Neighbourhood {
     }
 
     /// Call it before the caches take requests. `timeout` is the origin's.
-    pub(crate) fn settle(
+    ///
+    /// In a fleet, a cache that is new to this node may have been served by another for a moment, and so
+    /// have missed this node's latest writes.
+    pub(crate) async fn settle(
         &self,
         origin: &str,
         caches: &[(&Watcher, CacheHandle)],
         timeout: Duration,
+        in_fleet: bool,
     ) {
         let (mut watched, mut handles) = (Watched::default(), Vec::new());
         for (watcher, handle) in caches.iter().filter(|(it, _)| it.watches_any_of(origin)) {
@@ -79,22 +88,32 @@ impl Neighbourhood {
             handles.push(handle.clone());
         }
         let (targets, patience) = (watched.targets(handles), 2 * timeout);
-        *self.0.write() = Arc::new(Residents { watched, targets, patience });
+        let now = Arc::new(Residents { watched, targets, patience });
+        let then = std::mem::replace(&mut *self.residents.write(), now.clone());
+        if in_fleet {
+            let written = self.written.lock().clone();
+            // A cache whose store is away passes this on when it is back.
+            let _ = now.clear_newcomers(&then, |table| written.contains(table)).await;
+        }
     }
 
     /// Lets go of the caches, which hold this in turn.
     pub(crate) fn disband(&self) {
-        *self.0.write() = Arc::default();
+        *self.residents.write() = Arc::default();
     }
 }
 
 impl Neighbours {
-    pub(in crate::origin) fn news_of(&self, table: &Table) -> News {
-        let residents = self.all.0.read().clone();
+    pub(in crate::origin) fn news_of(&self, Keyed { table, columns: key, .. }: &Keyed) -> News {
+        // In this order, `settle` either finds the table among the written or is found by this write.
+        self.all.written.lock().insert(table.quoted.clone());
+        let residents = self.all.residents.read().clone();
         let Watched { caches, watches: all } = &residents.watched;
         let is_news = |watch: &Watch| {
-            // The cache that writes sees to its own key.
-            let is_own = caches[watch.cache].name == self.writer && watch.effect == Effect::Key;
+            // The cache that writes sees to its own key. Another node's query of its name may have another.
+            let is_own = caches[watch.cache].name == self.writer
+                && watch.effect == Effect::Key
+                && watch.key.iter().map(|it| &it.name).eq(key.iter().map(|it| &it.name));
             watch.table.quoted == table.quoted && !(is_own && watch.is_first_of_its_cache(all))
         };
         let watches = Vec::from_iter((0..all.len()).filter(|at| is_news(&all[*at])));
@@ -160,22 +179,33 @@ impl Drop for News {
     }
 }
 
-impl Pending {
-    /// A cache that a reload has added meanwhile goes by columns that the write did not read.
-    async fn tell_newcomers(&self) -> Result<(), Error> {
-        let (then, now) = (&self.residents, self.all.0.read().clone());
-        if Arc::ptr_eq(then, &now) {
-            return Ok(());
-        }
+impl Residents {
+    /// Drops all that was made from these tables, for each watch that `then` did not have.
+    async fn clear_newcomers(
+        &self,
+        then: &Self,
+        is_written: impl Fn(&str) -> bool,
+    ) -> Result<(), Error> {
         let named = |all: &Watched, it: &Watch| (all.caches[it.cache].name.clone(), it.part());
         let known = Vec::from_iter(then.watched.watches.iter().map(|it| named(&then.watched, it)));
-        let mut changes = Changes::new(now.targets.len());
-        for watch in now.watched.watches.iter().filter(|it| it.table.quoted == self.table) {
-            if !known.contains(&named(&now.watched, watch)) {
+        let mut changes = Changes::new(self.targets.len());
+        for watch in &self.watched.watches {
+            if is_written(&watch.table.quoted) && !known.contains(&named(&self.watched, watch)) {
                 changes.table(watch, Reach::All);
             }
         }
-        Box::pin(changes.apply(&now.targets)).await
+        Box::pin(changes.apply(&self.targets)).await
+    }
+}
+
+impl Pending {
+    /// A cache that a reload has added meanwhile goes by columns that the write did not read.
+    async fn tell_newcomers(&self) -> Result<(), Error> {
+        let (then, now) = (&self.residents, self.all.residents.read().clone());
+        match Arc::ptr_eq(then, &now) {
+            true => Ok(()),
+            false => now.clear_newcomers(then, |table| table == self.table).await,
+        }
     }
 
     async fn tell(&self) -> Result<(), Error> {

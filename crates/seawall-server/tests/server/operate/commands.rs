@@ -51,6 +51,8 @@ async fn warms_and_invalidates(db: &impl Database) {
     assert!(
         said(&node, &["warm", "t", "--sql", "SELECT id FROM u"]).await.starts_with("warmed 2 keys")
     );
+    let no_keys = ask(&node, &["warm", "t", "--sql", "SELECT name FROM t"]).await;
+    assert!(!no_keys.ok && no_keys.err.contains("no row that is a key"), "{}", no_keys.err);
     assert!(ask(&node, &["warm", "tt"]).await.err.contains(r#"did you mean "t""#));
 }
 

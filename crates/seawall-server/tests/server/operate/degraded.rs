@@ -93,3 +93,23 @@ async fn one_broken_query_stops_a_first_start_and_no_later_one() {
     eventually("it mends itself", async || node.get("q/2").await.status == 200).await;
     eventually("it is healthy", async || is_healthy(&node).await).await;
 }
+
+#[tokio::test]
+async fn a_table_that_was_dropped_during_the_outage_holds_up_no_other() {
+    let (db, redis) = (postgres().await, Redis::start().await);
+    let relay = Relay::start(db.port).await;
+    let url = db.url().replace(&format!(":{}/", db.port), &format!(":{}/", relay.port));
+    let caches = cache("t", "table = 't'") + &cache("u", "table = 'u'");
+    let config = store(&redis.url()) + &origin(&url, ", follow = true") + &caches;
+    let mut first = Server::with_config(&config).await;
+    current(&first).await;
+    first.process.terminate();
+    db.run("DROP TABLE u").await;
+    relay.retarget(free_port());
+    let node = Server::with_config(&config).await;
+    relay.retarget(db.port);
+    eventually("the other cache's gate rejects", async || {
+        node.status().await["caches"]["t"]["filter"]["rejecting"] == true
+    })
+    .await;
+}

@@ -155,7 +155,8 @@ async fn following_mariadb_and_sqlite_outlasts_reloads() {
 
 /// PostgreSQL does not log a table's rows for us before it is published.
 #[tokio::test]
-async fn a_transaction_that_was_open_when_its_table_was_added_is_not_missed() {
+async fn a_transaction_that_was_open_when_its_table_was_added_is_not_missed_and_holds_up_no_other()
+{
     let db = postgres().await;
     let config = origin(&db.url(), ", follow = true") + &cache("t", "table = 't'");
     let site = Site::start(&config).await;
@@ -163,8 +164,14 @@ async fn a_transaction_that_was_open_when_its_table_was_added_is_not_missed() {
     let open = db.connect().await;
     open.batch_execute("BEGIN; UPDATE u SET v = 1").await.unwrap();
     site.reload(&(config + &cache("u", "table = 'u'"))).await;
-    let is_published = "SELECT count(*) FROM pg_publication_tables WHERE tablename = 'u'";
-    eventually("the table is published", async || db.number(is_published).await == 1).await;
+    eventually("the log names the transaction", async || {
+        site.log().contains("following public.u must wait until transaction")
+            && !is_healthy(&site).await
+    })
+    .await;
+    warm(&site, "t/1").await;
+    db.run("UPDATE t SET v = 11").await;
+    shows(&site, "t/1", Some(11)).await;
     assert_eq!(site.get("u/1").await.json()["v"], 100);
     open.batch_execute("COMMIT").await.unwrap();
     for v in [1, 2] {
@@ -172,6 +179,28 @@ async fn a_transaction_that_was_open_when_its_table_was_added_is_not_missed() {
         assert_eq!(site.get("u/1").await.json()["v"], v);
         db.run("UPDATE u SET v = 2").await;
     }
+}
+
+#[tokio::test]
+async fn a_reload_says_what_it_gives_up_and_keeps_what_only_memory_has() {
+    let (db, mut redis) = (postgres().await, Redis::start().await);
+    let store = format!("store.url = {:?}\n", redis.url());
+    let config = |follow: &str, rest: &str| {
+        format!("{store}{}caches.t.table = 't'\n{rest}", origin(&db.url(), follow))
+    };
+    let site = Site::start(&config(", follow = true", "server.admin_token = 'root'")).await;
+    let notes = site.reload(&config("", "")).await["notes"].to_string();
+    assert!(notes.contains("seawall unfollow") && notes.contains("no token is left"), "{notes}");
+
+    warm(&site, "t/1").await;
+    redis.kill();
+    eventually("the node is out of touch", async || {
+        site.status().await["caches"]["t"]["contact"]["in_touch"] == false
+    })
+    .await;
+    let refused = site.try_reload(&config("", "caches.t.ttl = '1h'")).await;
+    assert!(refused.status == 422 && refused.text.contains("when Redis is back"), "{refused:?}");
+    site.reload(&config("", "caches.u.table = 'u'")).await;
 }
 
 #[tokio::test]

@@ -54,6 +54,51 @@ async fn two_shapes_hear_each_others_writes_and_an_unrelated_cache_is_refused() 
     assert!(!refused.ok && refused.err.contains("another identity"), "{}", refused.err);
 }
 
+/// Row 1 has a `v` of 10, and row 10 a `v` of 1.
+#[tokio::test]
+async fn a_write_reaches_a_query_with_another_key_and_takes_none_out_of_its_filter() {
+    let (db, redis) = (Scratch::sqlite(SCHEMA), Redis::start().await);
+    db.run("INSERT INTO t VALUES (10, 1, 'ten')").await;
+    let config = |key: &str| {
+        let filter = "filter = { trust = true, kind = 'counting', verify_rate = 0 }";
+        let fields = format!("table = 't', key = '{key}', writable = true, {filter}");
+        // A counting filter is not built until any write that may be open has timed out.
+        store(&redis.url()) + &format!("origins.db.url = {:?}\n", db.path()) + &cache("t", &fields)
+    };
+    let by_id = Server::with_config(&config("id")).await;
+    let by_v = Server::with_config(&config("v")).await;
+    eventually("the gate rejects", async || by_v.filter("t").await["rejecting"] == true).await;
+    warm(&by_v, "t/30").await;
+    by_id.put("t/3", r#"{"v": 31}"#).await;
+    by_id.delete("t/1").await;
+    assert_eq!(by_v.get("t/31").await.json()["id"], 3);
+    assert_eq!([by_v.get("t/30").await.status, by_v.get("t/1").await.status], [404, 200]);
+}
+
+#[tokio::test]
+async fn a_cache_that_one_node_has_just_added_misses_no_write_and_pins_no_limit() {
+    let (db, redis) = (Scratch::sqlite(SCHEMA), Redis::start().await);
+    let config = |concurrency: u32| {
+        store(&redis.url())
+            + &origin(&db.path(), &format!(", concurrency = {concurrency}"))
+            + &cache("t", "table = 't', writable = true")
+    };
+    let more = cache("named", "table = 't', key = 'name'");
+    let (a, b) = (Site::start(&config(4)).await, Site::start(&config(4)).await);
+    b.reload(&(config(4) + &more)).await;
+    assert_eq!(b.get("named/one").await.json()["v"], 10);
+    a.put("t/1", r#"{"v": 11}"#).await;
+    shows(&b, "named/one", Some(11)).await;
+
+    a.reload(&config(16)).await;
+    b.reload(&(config(16) + &more)).await;
+    eventually("the new limit holds", async || {
+        let budget = a.status().await["origins"]["db"].take();
+        budget["concurrency"] == 16 && budget["nodes"] == 2
+    })
+    .await;
+}
+
 /// Neither node has the other's cache, so whichever follows must follow for both.
 async fn each_nodes_own_cache_is_followed(db: &impl Database) {
     let redis = Redis::start().await;

@@ -130,7 +130,7 @@ async fn a_secret_is_rotated_with_no_gap_and_then_revoked() {
     let site = Site::start(&config).await;
     let mut wire = site.wire().await;
     assert_eq!(wire.ask("AUTH old").await, "+OK");
-    for (held, good) in [("old\nnew\n", [true, true]), ("new", [false, true])] {
+    for (held, good) in [("old\nnew\n", [true, true]), ("#old\nnew", [false, true])] {
         std::fs::write(secrets.path(), held).unwrap();
         assert_eq!(site.reload(&config).await["changed"], json!(["tokens"]));
         for (token, is_good) in ["old", "new"].into_iter().zip(good) {
@@ -138,6 +138,8 @@ async fn a_secret_is_rotated_with_no_gap_and_then_revoked() {
                 send(site.request(Method::GET, "/v1/status").bearer_auth(token)).await.status;
             assert_eq!(status, if is_good { 200 } else { 401 });
         }
+        let comment = send(site.request(Method::GET, "/v1/status").bearer_auth("#old")).await;
+        assert_eq!(comment.status, 401);
         assert_eq!(wire.ask("EXISTS pages:a").await.starts_with("-NOAUTH"), !good[0]);
     }
 }

@@ -10,6 +10,7 @@ mod publication;
 mod slot;
 mod stream;
 mod verdict;
+mod widening;
 mod wire;
 
 use std::sync::Arc;

@@ -198,13 +198,6 @@ impl Slots {
         }
     }
 
-    /// Waits until the transactions that are open now have ended, and gives a place past their commits.
-    /// The making of a slot does just that.
-    pub(super) async fn past_open_transactions(&self, wire: &mut Wire) -> Result<u64> {
-        let Claim { name, start, .. } = create(wire, self.temporary_name(), "TEMPORARY").await?;
-        wire.command(&format!("DROP_REPLICATION_SLOT \"{name}\"")).await.map(|_| start)
-    }
-
     fn temporary_name(&self) -> String {
         format!("{}{:08x}", self.temporary_prefix(), fastrand::u32(..))
     }

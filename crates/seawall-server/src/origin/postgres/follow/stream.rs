@@ -13,6 +13,7 @@ use super::barrier::CommittedEnd;
 use super::layout::Layout;
 use super::message::{Attribute, Field, Message, parse};
 use super::publication::{self, Plan};
+use super::widening::{EMPTY_COMMIT, Widening};
 use super::wire::Wire;
 use super::{Publisher, definitions, slot};
 use crate::origin::follow::{Log, Source, Start};
@@ -24,9 +25,6 @@ const END: &str = "
     SELECT pg_current_wal_flush_lsn(), restart_lsn, pg_current_snapshot()::text, pg_current_wal_insert_lsn()
     FROM pg_replication_slots WHERE slot_name = $1 AND active_pid = $2";
 
-/// An open transaction's WAL is flushed in whole pages, so it may end within a record, where no reader
-/// can get to. The commit of an empty transaction has the server flush the rest.
-const FLUSH_THE_REST: &str = "SELECT pg_current_xact_id()::text";
 const WAL_PAGE: u64 = 8192;
 
 /// A stored format: the store keeps it for the next node that follows.
@@ -59,8 +57,7 @@ struct Stream<'a> {
     slot: String,
     /// Its `lsn` is how far the log has been read.
     at: Position,
-    /// The entries of newly published tables, and the place from which they count.
-    widening: Option<(u64, BTreeMap<String, u32>)>,
+    widening: Option<Widening>,
     resumed: bool,
     acknowledged: u64,
     held: Option<u64>,
@@ -118,24 +115,25 @@ impl Source for Arc<Publisher> {
         plan.carry_out(publisher).await?;
         let plan = Plan::new(publisher, watches).await?;
         let lsn = stored.map(|stored| stored.lsn);
-        let is_new = |watch: &Watch| resume && stored.is_some_and(|it| !it.knows(watch));
-        let widens_at = match watches.iter().any(is_new) {
-            true => Some(slots.past_open_transactions(&mut wire).await?),
-            false => None,
-        };
         let slot::Claim { name: slot, start, resumed } =
             slots.claim(&publisher.pool, &mut wire, lsn, resume).await?;
-        let widens_at = widens_at.filter(|_| resumed);
+        let is_new = |watch: &Watch| resumed && stored.is_some_and(|it| !it.knows(watch));
         let options = format!("proto_version '1', publication_names '{}'", publication::NAME);
         let from = PgLsn::from(start);
         wire.command(&format!("START_REPLICATION SLOT \"{slot}\" LOGICAL {from} ({options})"))
             .await?;
         let (mut entries, mut new_entries) = (BTreeMap::new(), BTreeMap::new());
         for (index, watch) in watches.iter().enumerate() {
-            let into =
-                if widens_at.is_some() && is_new(watch) { &mut new_entries } else { &mut entries };
+            let into = if is_new(watch) { &mut new_entries } else { &mut entries };
             into.insert(watch.table.quoted.clone(), plan.newest_entry(index));
         }
+        let (widening, how) = match (new_entries.is_empty(), resumed) {
+            (false, _) => {
+                (Some(Widening::begin(&publisher.pool, new_entries).await?), Start::Widening)
+            }
+            (true, true) => (None, Start::Unbroken),
+            (true, false) => (None, Start::Afresh),
+        };
         let stream = Stream {
             publisher,
             followed,
@@ -143,7 +141,7 @@ impl Source for Arc<Publisher> {
             process,
             slot,
             at: Position { system, lsn: start, entries, ..known.clone().unwrap_or_default() },
-            widening: widens_at.map(|end| (end, new_entries)),
+            widening,
             resumed,
             acknowledged: start,
             held: None,
@@ -154,8 +152,7 @@ impl Source for Arc<Publisher> {
             in_transaction: false,
             unseen: Vec::new(),
         };
-        let start = if resumed { Start::Unbroken } else { Start::Afresh };
-        Ok((stream, widens_at.map_or(start, Start::Widening)))
+        Ok((stream, how))
     }
 
     async fn holdup(&self) -> Option<String> {
@@ -331,8 +328,13 @@ impl Log for Stream<'_> {
         if self.committed.update(row.get(2), end, row.get::<_, PgLsn>(3).into()) {
             self.survey(changes).await?;
         }
+        // An open transaction's WAL is flushed in whole pages, so it may end within a record, where no
+        // reader can get to. A commit has the server flush the rest.
         if end.is_multiple_of(WAL_PAGE) && self.at.lsn < end {
-            self.publisher.pool.inspect(FLUSH_THE_REST, &[]).await?;
+            self.publisher.pool.inspect(EMPTY_COMMIT, &[]).await?;
+        }
+        if let Some(widening) = &mut self.widening {
+            widening.look(&self.publisher.pool).await?;
         }
         self.wire.report(self.acknowledged, true).await?;
         Ok(self.committed.get())
@@ -340,6 +342,10 @@ impl Log for Stream<'_> {
 
     fn blind_spot(&self) -> Option<&str> {
         self.blind_spot.as_deref()
+    }
+
+    fn is_wide(&self) -> bool {
+        self.widening.as_ref().is_some_and(|it| it.entries_at(self.at.lsn).is_some())
     }
 
     async fn visible(&mut self) -> Result<bool> {
@@ -356,7 +362,7 @@ impl Log for Stream<'_> {
 
     fn position(&self) -> String {
         let mut at = Cow::Borrowed(&self.at);
-        if let Some((_, entries)) = self.widening.as_ref().filter(|(end, _)| at.lsn >= *end) {
+        if let Some(entries) = self.widening.as_ref().and_then(|it| it.entries_at(at.lsn)) {
             at.to_mut().entries.extend(entries.clone());
         }
         serde_json::to_string(&at).unwrap_or_default()

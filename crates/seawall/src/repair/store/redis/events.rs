@@ -13,7 +13,8 @@ pub(super) fn position(id: &str) -> Option<FeedPosition> {
     Some(FeedPosition { epoch: Epoch(epoch.parse().ok()?), number: number.parse().ok()? })
 }
 
-pub(super) fn encode(change: &Change) -> (&str, String) {
+/// `mark` is that of this node's query.
+pub(super) fn encode(change: &Change, mark: &str) -> (&'static str, String) {
     match change {
         Change::Written(name) => ("written", name.to_string()),
         Change::Deleted(name) => ("deleted", name.to_string()),
@@ -24,7 +25,7 @@ pub(super) fn encode(change: &Change) -> (&str, String) {
         Change::Notice(Notice::Renewed(lease)) => ("renewed", lease.to_string()),
         Change::Notice(Notice::Settled(lease)) => ("settled", lease.to_string()),
         Change::Rebuild => ("rebuild", String::new()),
-        Change::Tally(tally) => ("tally", tally.encode()),
+        Change::Tally(tally) => ("tally", format!("{mark} {}", tally.encode()).trim_start().into()),
         Change::Tag(tag) => ("tag", tag.to_string()),
         Change::SoftClear(Flaw::Outdated) => ("outdated", String::new()),
         Change::SoftClear(Flaw::Suspect) => ("suspect", String::new()),
@@ -32,7 +33,7 @@ pub(super) fn encode(change: &Change) -> (&str, String) {
 }
 
 /// `None` for an event that this release does not know, which could mean any change at all.
-pub(super) fn decode(fields: &[Vec<u8>]) -> Option<Event> {
+pub(super) fn decode(fields: &[Vec<u8>], marks: [&str; 2]) -> Option<Event> {
     let field = |name: &str| {
         let pair = fields.chunks_exact(2).find(|pair| pair[0] == name.as_bytes())?;
         str::from_utf8(&pair[1]).ok()
@@ -47,11 +48,20 @@ pub(super) fn decode(fields: &[Vec<u8>]) -> Option<Event> {
         "renewed" => Change::Notice(Notice::Renewed(field("key")?.parse().ok()?)),
         "settled" => Change::Notice(Notice::Settled(field("key")?.parse().ok()?)),
         "rebuild" => Change::Rebuild,
-        "tally" => Change::Tally(Tally::decode(field("key")?)?),
+        "tally" => tally(field("key")?, marks)?,
         "tag" => Change::Tag(field("key")?.into()),
         "outdated" => Change::SoftClear(Flaw::Outdated),
         "suspect" => Change::SoftClear(Flaw::Suspect),
         _ => return None,
     };
     Some(Event { node: field("node")?.parse().ok()?, change })
+}
+
+/// Another query may have other keys, so its tallies must lower no counter of this one's filter.
+fn tally(text: &str, own_marks: [&str; 2]) -> Option<Change> {
+    let (mark, text) = text.split_once(' ').filter(|_| text.starts_with('/')).unwrap_or(("", text));
+    match own_marks.contains(&mark) {
+        true => Tally::decode(text).map(Change::Tally),
+        false => Some(Change::Notice(Notice::Padding)),
+    }
 }

@@ -196,7 +196,8 @@ impl RollStore for RedisFeed {
         changes: &[Change],
         open_for: Option<Duration>,
     ) -> Result<Option<Appended>, Error> {
-        let events: Vec<_> = changes.iter().map(encode).collect();
+        let mark = self.names.revision.mark_in(ticket.epoch);
+        let events: Vec<_> = changes.iter().map(|change| encode(change, mark)).collect();
         let arguments =
             (numbers(ticket).to_vec(), FEED_LENGTH, node, open_for.map_or(0, millis), events);
         let deletes = matches!(changes.first(), Some(Change::Deleted(_)));
@@ -242,7 +243,9 @@ impl RollStore for RedisFeed {
             if is_replica(&info) { Some("replica") } else { field(&info, "master_replid") };
         let unbroken = !entries.is_empty()
             && entries.iter().zip(0..).all(|((found, _), step)| *found == id(after, step));
-        let events: Option<_> = entries.iter().skip(1).map(|(_, fields)| decode(fields)).collect();
+        let marks = [self.names.revision.mark(), self.names.revision.mark_in(after.epoch)];
+        let events: Option<_> =
+            entries.iter().skip(1).map(|(_, fields)| decode(fields, marks)).collect();
         let page = events.filter(|_| unbroken).map_or(FeedPage::Gap, FeedPage::Events);
         Ok((page, self.router.layout().term.identity(server.unwrap_or_default())))
     }
