@@ -91,7 +91,9 @@ impl Node {
                 .identity(serde_json::json!([identity, config.tags, config.depends]).to_string()),
             (None, None) => builder.identity(identity),
         };
-        for (origin, how) in watcher.followed.iter().filter(|_| !inspected.is_guest) {
+        for (origin, how) in
+            watcher.followed.iter().filter(|_| !inspected.is_guest && inspected.has_tables)
+        {
             let follower = self.origins.get(origin).and_then(|it| it.follower.as_ref());
             builder = match follower.map(|it| it.needing(&watcher.parts(origin))) {
                 Some(follower) if how.guards_gate => builder.follower(&follower),

@@ -108,8 +108,13 @@ async fn a_table_that_was_dropped_during_the_outage_holds_up_no_other() {
     relay.retarget(free_port());
     let node = Server::with_config(&config).await;
     relay.retarget(db.port);
-    eventually("the other cache's gate rejects", async || {
-        node.status().await["caches"]["t"]["filter"]["rejecting"] == true
+    eventually("the other cache is open", async || node.get("t/1").await.status == 200).await;
+    db.run("UPDATE t SET v = 11").await;
+    sync(&node).await;
+    assert_eq!(node.get("t/1").await.json()["v"], 11);
+    eventually("only the one cache is degraded", async || {
+        let status = node.status().await;
+        status["following"]["db"]["error"].is_null() && status["degraded"][1].is_null()
     })
     .await;
 }

@@ -169,10 +169,12 @@ async fn a_transaction_that_was_open_when_its_table_was_added_is_not_missed_and_
             && !is_healthy(&site).await
     })
     .await;
-    warm(&site, "t/1").await;
-    db.run("UPDATE t SET v = 11").await;
-    shows(&site, "t/1", Some(11)).await;
-    assert_eq!(site.get("u/1").await.json()["v"], 100);
+    for v in 11..15 {
+        warm(&site, "t/1").await;
+        db.run(&format!("UPDATE t SET v = {v}")).await;
+        shows(&site, "t/1", Some(v)).await;
+    }
+    warm(&site, "u/1").await;
     open.batch_execute("COMMIT").await.unwrap();
     for v in [1, 2] {
         sync(&site).await;
