@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
+use super::counted;
 use super::listeners::Listeners;
 use crate::config::Config;
 use crate::node::{Node, Purpose};
@@ -27,7 +28,11 @@ pub(super) async fn run(file: &Path) -> Result<()> {
     for fault in &faults {
         eprintln!("fault: {fault:#}");
     }
-    let noun = if faults.len() == 1 { "fault" } else { "faults" };
-    ensure!(faults.is_empty(), "{} has {} {noun} to mend", file.display(), faults.len());
+    ensure!(
+        faults.is_empty(),
+        "{} has {} to mend",
+        file.display(),
+        counted(faults.len() as u64, "fault")
+    );
     Ok(())
 }

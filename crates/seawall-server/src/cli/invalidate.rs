@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 
+use super::counted;
 use super::remote::{Need, Remote};
 
 #[derive(clap::Args)]
@@ -27,13 +28,11 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(Args { cache, keys, tag, all, soft, node }: Args) -> Result<()> {
-    let counted =
-        |count: usize, kind| format!("{count} {kind}{}", if count == 1 { "" } else { "s" });
     let (body, what) = match (all, &tag[..]) {
         (true, _) if soft => (json!({"all": true, "soft": true}), "every key, softly,".into()),
         (true, _) => (json!({"all": true}), "every key".into()),
-        (false, []) => (json!({"keys": keys}), counted(keys.len(), "key")),
-        (false, _) => (json!({"tags": tag}), counted(tag.len(), "tag")),
+        (false, []) => (json!({"keys": keys}), counted(keys.len() as u64, "key")),
+        (false, _) => (json!({"tags": tag}), counted(tag.len() as u64, "tag")),
     };
     drop(node.connect(Need::Change)?.post(&cache, "invalidate", &body).await?);
     println!("invalidated {what} in cache {cache}");

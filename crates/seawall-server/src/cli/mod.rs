@@ -93,3 +93,8 @@ fn block_on(threads: Option<NonZeroU8>, command: impl Future<Output = Result<()>
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));
     outcome
 }
+
+/// As in "1 key" and "2 keys".
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
+use super::counted;
 use super::key_file;
 use super::remote::{Need, Node, Problem, Remote};
 use crate::node::Progress;
@@ -54,12 +55,14 @@ pub(super) async fn run(Args { cache, sql, keys, limit, node }: Args) -> Result<
     let Warming { cache, bar, so_far: Progress { warm, failed, error, .. }, .. } = warming;
     bar.finish_and_clear();
     if outcome.is_ok() || warm > 0 {
-        println!("warmed {warm} keys of cache {cache} in {:.1} s", bar.elapsed().as_secs_f64());
+        let (keys, seconds) = (counted(warm, "key"), bar.elapsed().as_secs_f64());
+        println!("warmed {keys} of cache {cache} in {seconds:.1} s");
     }
     outcome?;
     ensure!(
         failed == 0,
-        "{failed} keys could not be loaded, the first being {}",
+        "{} could not be loaded, the first being {}",
+        counted(failed, "key"),
         error.unwrap_or_default()
     );
     Ok(())

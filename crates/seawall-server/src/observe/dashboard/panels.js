@@ -122,7 +122,10 @@ function store(status, cache) {
       "table",
       row("Store", status.store ? `Redis, ${status.store.kind}` : "Embedded"),
       ...shards,
-      row("Local tier", `${count(cache.local_entries)} ${cache.local_entries === 1 ? "entry" : "entries"} in ${size(cache.local_bytes)}`),
+      row(
+        "Local tier",
+        `${count(cache.local_entries)} ${cache.local_entries === 1 ? "entry" : "entries"} in ${size(cache.local_bytes)}`,
+      ),
       row("Following", following(status.following[cache.origin])),
       row("Writes and invalidations", `${count(cache.writes)} and ${count(cache.invalidations)}`),
       ...(cache.audits > 0 ? [row("Audited hits", audit)] : []),
