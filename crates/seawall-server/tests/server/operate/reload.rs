@@ -254,8 +254,10 @@ async fn a_hundred_reloads_under_load_fail_no_read_and_leak_nothing() {
         let mut early = ([0.0; 4], 0);
         for round in 1..=100 {
             join_all(sites.iter().map(|site| async { site.reload(&config(round)).await })).await;
-            if round == 20 {
-                early = (use_of().await, memory());
+            // Just after a reload, some connections have yet to be opened again.
+            if (10..=20).contains(&round) {
+                let now = use_of().await;
+                early = (std::array::from_fn(|at| now[at].max(early.0[at])), memory());
             }
         }
         reloading.set(false);
