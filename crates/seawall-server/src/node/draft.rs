@@ -97,7 +97,8 @@ impl Drafter<'_> {
         let (config, store) = (self.config, self.old.store.as_ref());
         for (name, origin) in &config.origins {
             let old = self.old.origins.get(name);
-            let dials_again = self.purpose != Purpose::Reload;
+            // A reload need not wait for a database that is being tried in the background.
+            let dials_again = self.purpose != Purpose::Reload || self.old.is_open();
             let opened = match Opened::new((name, origin), config, store, old, dials_again).await {
                 Ok(opened) => opened,
                 Err(fault) => {

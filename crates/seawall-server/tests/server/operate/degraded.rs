@@ -118,3 +118,15 @@ async fn a_table_that_was_dropped_during_the_outage_holds_up_no_other() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_reload_connects_to_an_origin_that_no_cache_was_waiting_for() {
+    let (db, redis, relay) =
+        (postgres().await, Redis::start().await, Relay::start(free_port()).await);
+    let url = db.url().replace(&format!(":{}/", db.port), &format!(":{}/", relay.port));
+    let config = store(&redis.url()) + &origin(&url, "") + "caches.pages.computed = true\n";
+    let site = Site::start(&config).await;
+    relay.retarget(db.port);
+    site.reload(&(config + &cache("t", "table = 't'"))).await;
+    assert_eq!(site.get("t/1").await.status, 200);
+}
