@@ -216,6 +216,7 @@ async fn lose_nothing(service: Service, connections: Connections) {
 
 /// A fleet that has made changes which the replica lacks.
 struct Ahead {
+    service: Service,
     hosted: Hosted,
     table: Table,
     /// The last has no local tier and no mirror, so it shows what the store holds.
@@ -252,7 +253,7 @@ impl Ahead {
         shows(&b, Self::PROBE, "v2").await;
         // An absence waits for the feed, so this node has now heard the other's changes too.
         assert_eq!(read(&a, u64::MAX).await, None);
-        Self { hosted, table, nodes: [a, b, bare] }
+        Self { service, hosted, table, nodes: [a, b, bare] }
     }
 
     fn bare(node: Builder) -> Builder {
@@ -261,9 +262,16 @@ impl Ahead {
 
     /// Gives the number of unchanged rows that were loaded again.
     async fn roll_back(mut self, connections: Connections) -> usize {
+        let shows_no_change =
+            matches!(connections, Connections::Kept) || self.service == Service::Serverless;
         self.hosted.switch(connections);
-        let Self { hosted, table, nodes } = &self;
+        let Self { hosted, table, nodes, .. } = &self;
         caches(&nodes[2], table, Self::PROBE).await;
+        // Where connecting shows nothing, a node may take old values until it next reads the feed, as
+        // it does for an absence.
+        for node in nodes.iter().filter(|_| shows_no_change) {
+            assert_eq!(read(node, u64::MAX).await, None);
+        }
 
         let [later] = fleet(&hosted.relay.url(), table, filtered).await;
         let everyone = || [&later].into_iter().chain(nodes);
