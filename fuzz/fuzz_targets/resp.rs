@@ -7,6 +7,6 @@ mod frame;
 #[path = "../../crates/seawall-server/src/resp/frame/fuzz.rs"]
 mod properties;
 
-use frame::{Fault, Parser};
+use frame::{Fault, Parser, plain_get};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| properties::check(data));

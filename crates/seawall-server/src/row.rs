@@ -107,6 +107,21 @@ impl Row {
     }
 }
 
+impl seawall::Packed for Row {
+    #[inline]
+    fn body(&self) -> &[u8] {
+        &self.0
+    }
+
+    fn is_only_body(&self) -> bool {
+        !self.is_opaque()
+    }
+
+    fn from_body(body: &[u8]) -> Self {
+        Self::json(body)
+    }
+}
+
 impl PartialEq for Row {
     fn eq(&self, other: &Self) -> bool {
         (self.body(), self.content_type()) == (other.body(), other.content_type())

@@ -9,8 +9,8 @@ use std::hint::black_box;
 use std::sync::{Arc, Barrier};
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
-use seawall::{Cache, Limits};
+use futures_util::{FutureExt, StreamExt, stream};
+use seawall::{Cache, FilterOptions, KeyScan, Limits, Origin, OriginError};
 
 const TURNS: usize = 31;
 const READS: usize = 200_000;
@@ -18,6 +18,20 @@ const TTL: Duration = Duration::from_secs(3600);
 
 fn row(key: u64) -> String {
     format!("{key:0200}")
+}
+
+/// The rows from 0 up to this number.
+#[derive(Clone, Copy)]
+struct Rows(u64);
+
+impl Origin<u64, String> for Rows {
+    async fn load(&self, key: &u64) -> Result<Option<String>, OriginError> {
+        Ok((*key < self.0).then(|| row(*key)))
+    }
+
+    fn keys(&self) -> Option<KeyScan<'_, u64>> {
+        Some(stream::iter(0..self.0).chunks(10_000).map(Ok).boxed())
+    }
 }
 
 /// Draws in which the key of rank `r` has a weight of about `1/r`.
@@ -33,9 +47,10 @@ fn quantile(mut figures: Vec<f64>, share: f64) -> f64 {
 /// Reads one trace on each of as many threads. Gives the nanoseconds a read in the slowest, and the
 /// 99th percentile of further reads that are timed one by one, the clock's own cost included.
 fn turn<T>(traces: &[Vec<u64>], get: &(impl AsyncFn(u64) -> T + Sync)) -> [f64; 2] {
-    let start = Barrier::new(traces.len());
+    let (start, runtime) = (Barrier::new(traces.len()), tokio::runtime::Handle::current());
     let read = |key: &u64| drop(black_box(wait(get(*key))));
     let run = |trace: &Vec<u64>| {
+        let _entered = runtime.enter();
         let (warm_up, rest) = trace.split_at(READS / 4);
         let (together, singly) = rest.split_at(READS * 7 / 10);
         warm_up.iter().for_each(read);
@@ -57,7 +72,7 @@ fn turn<T>(traces: &[Vec<u64>], get: &(impl AsyncFn(u64) -> T + Sync)) -> [f64; 
     })
 }
 
-/// A hit is ready at once, unless moka has its housekeeping to wait for.
+/// A read is ready at once, unless moka has its housekeeping to wait for, or a rejection is verified.
 #[inline(always)]
 fn wait<T>(future: impl Future<Output = T>) -> T {
     let mut future = std::pin::pin!(future);
@@ -71,8 +86,10 @@ fn wait<T>(future: impl Future<Output = T>) -> T {
 #[tokio::main]
 async fn main() {
     let keys = std::env::args().find_map(|arg| arg.parse().ok()).unwrap_or(100_000);
-    let origin = |key: u64| async move { Ok::<_, Infallible>(Some(row(key))) };
-    let builder = || Cache::builder("rows", origin).ttl(TTL).local_memory(keys * 1000);
+    let filter = FilterOptions::default().trust(true);
+    let builder = || {
+        Cache::builder("rows", Rows(keys)).ttl(TTL).local_memory(keys * 1000).filter(filter.clone())
+    };
     let plain = builder().build().await.unwrap();
     let most = 100_000_000;
     let limits = Limits::builder().client(most).client_misses(most).node(most).build().unwrap();
@@ -82,6 +99,8 @@ async fn main() {
 
     let ours = async |key| plain.get(&key).await;
     let ours_limited = async |key| limited.client(7).get(&key).await;
+    let lent = async |key| plain.with_local(&key, |row| row.map(String::len));
+    let rejected = async |key| plain.get(&(keys + key)).await;
     let moka = async |key| moka.get_with(key, async move { Arc::new(row(key)) }).await;
     let quick = async |key| {
         let load = async move { Ok::<_, Infallible>(Arc::new(row(key))) };
@@ -103,9 +122,9 @@ async fn main() {
     (0..keys).for_each(|key| drop(wait(quick(key))));
 
     println!(
-        "| Hit in ns (99th percentile) | Seawall | moka | quick_cache | Seawall with every limit | Only cloning the `Arc` |"
+        "| Hit in ns (99th percentile) | Seawall | moka | quick_cache | Seawall, borrowed | Seawall, a rejected key | Seawall with every limit | Only cloning the `Arc` |"
     );
-    println!("|---|--:|--:|--:|--:|--:|");
+    println!("|---|--:|--:|--:|--:|--:|--:|--:|");
     for (work, keys, threads) in [
         (format!("Zipf over {keys} keys, one thread"), keys, 1),
         (format!("Zipf over {keys} keys, two threads"), keys, 2),
@@ -118,6 +137,8 @@ async fn main() {
                 turn(traces, &ours),
                 turn(traces, &moka),
                 turn(traces, &quick),
+                turn(traces, &lent),
+                turn(traces, &rejected),
                 turn(traces, &ours_limited),
                 turn(traces, &floor),
             ]
@@ -131,8 +152,12 @@ async fn main() {
             let ratio = format!(", {:.2}×", mean / median(0, 0));
             format!("{mean:.0} ({tail:.0}){}", if cache == 0 { "" } else { &ratio })
         };
-        println!("| {work} | {} |", [0, 1, 2, 3, 4].map(cell).join(" | "));
+        println!("| {work} | {} |", [0, 1, 2, 3, 4, 5, 6].map(cell).join(" | "));
     }
     let stats = [plain.stats(), limited.stats()];
-    assert!(stats.iter().all(|it| it.queries == keys && it.refused == 0), "every read was a hit");
+    assert!(
+        stats.iter().all(|it| it.refused == 0) && stats[1].queries == keys,
+        "every read was a hit"
+    );
+    assert!(stats[0].loaded - keys < stats[0].rejected / 1000, "the absent keys were rejected");
 }

@@ -45,7 +45,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
             name,
             origin,
             settings: Settings::default(),
-            callbacks: Callbacks { ttl: None, tags: None, weigh: None, same: None },
+            callbacks: Callbacks { ttl: None, tags: None, weigh: None, same: None, packing: None },
             budget: None,
             limits: None,
             request_memory: RequestMemory::unlimited(),
@@ -198,6 +198,16 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
     /// its type. Default: the length of its encoding.
     pub fn weigher(mut self, weigh: impl Fn(&K, &V) -> u32 + Send + Sync + 'static) -> Self {
         self.callbacks.weigh = Some(Box::new(weigh));
+        self
+    }
+
+    /// For the `seawall` binary, and no part of the promised API.
+    #[doc(hidden)]
+    pub fn packed(mut self) -> Self
+    where
+        V: crate::Packed,
+    {
+        self.callbacks.packing = Some(crate::packed::Packing::new());
         self
     }
 

@@ -71,9 +71,10 @@ impl<K: Key, V: Value> Cache<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        match self.reader.hit(Payer::NOBODY, key) {
-            Some(found) => Ok(found.into_value()),
-            None => Box::pin(self.anyone().miss(key.to_owned())).await.map(Lookup::into_value),
+        match self.reader.hit_with::<Q, _, false>(Payer::NOBODY, key, None, |hit| hit.entry.value())
+        {
+            Some(value) => Ok(value),
+            None => self.anyone().beyond_hit(key.to_owned()).await.map(Lookup::into_value),
         }
     }
 
@@ -86,7 +87,7 @@ impl<K: Key, V: Value> Cache<K, V> {
     {
         match self.reader.hit(Payer::NOBODY, key) {
             Some(found) => Ok(found),
-            None => Box::pin(self.anyone().miss(key.to_owned())).await,
+            None => self.anyone().beyond_hit(key.to_owned()).await,
         }
     }
 
@@ -99,6 +100,31 @@ impl<K: Key, V: Value> Cache<K, V> {
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
         self.reader.hit(Payer::NOBODY, key)
+    }
+
+    /// As [`lookup_local`](Self::lookup_local), with the row or its absence lent to `read`. No reference
+    /// count is touched, so threads that read one key do not slow each other.
+    ///
+    /// Keep `read` brief. No entry that is dropped meanwhile can be freed until it returns, and once those
+    /// come to `local_memory`, the node keeps no new ones.
+    ///
+    /// ```
+    /// # async fn example(names: seawall::Cache<u64, String>) -> Result<(), seawall::Error> {
+    /// let length = match names.with_local(&42, |name| name.map(String::len)) {
+    ///     Some(length) => length,
+    ///     None => names.get(&42).await?.map(|name| name.len()),
+    /// };
+    /// # Ok(())
+    /// # }
+    /// ```
+    #[inline]
+    pub fn with_local<Q, T>(&self, key: &Q, read: impl FnOnce(Option<&V>) -> T) -> Option<T>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        self.reader
+            .hit_with::<Q, T, false>(Payer::NOBODY, key, None, |hit| hit.entry.with_value(read))
     }
 
     /// Reads several rows, in order, and fails if any of them does. Only the missing ones are
@@ -268,12 +294,16 @@ impl<K: Key, V: Value> Cache<K, V> {
     }
 }
 
-pub(crate) fn named<K: Key>(keys: &[K]) -> Result<Vec<Named<K>>, Error> {
-    if keys.len() > MAX_BATCH_KEYS {
-        let message =
-            format!("the batch has {} keys, and the limit is {MAX_BATCH_KEYS}", keys.len());
+pub(crate) fn check_batch(keys: usize) -> Result<(), Error> {
+    if keys > MAX_BATCH_KEYS {
+        let message = format!("the batch has {keys} keys, and the limit is {MAX_BATCH_KEYS}");
         return Err(Error::new(ErrorKind::TooLarge, message));
     }
+    Ok(())
+}
+
+pub(crate) fn named<K: Key>(keys: &[K]) -> Result<Vec<Named<K>>, Error> {
+    check_batch(keys.len())?;
     keys.iter().cloned().map(Named::new).collect()
 }
 

@@ -5,10 +5,13 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::cache::named;
+use futures_util::future::{Either, lazy};
+
+use crate::cache::{check_batch, named};
 use crate::key::Named;
 use crate::limits::Payer;
 use crate::read::Reader;
+use crate::read::hit::Hit;
 use crate::{Error, ErrorKind, Explanation, Fetch, Key, Lookup, Parent, Value};
 
 /// A cache's reads, counted against one client's [`Limits`](crate::Limits). It is made by
@@ -41,7 +44,7 @@ impl<K: Key, V: Value> Client<'_, K, V> {
     {
         match self.lookup_local(key) {
             Some(found) => Ok(found),
-            None => Box::pin(self.miss(key.to_owned())).await,
+            None => self.beyond_hit(key.to_owned()).await,
         }
     }
 
@@ -55,7 +58,17 @@ impl<K: Key, V: Value> Client<'_, K, V> {
         self.reader.hit(self.payer, key)
     }
 
-    pub(crate) async fn miss(self, key: K) -> Result<Lookup<V>, Error> {
+    /// It is kept out of line and boxed, so that a hit's code and its future stay small.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn beyond_hit(self, key: K) -> impl Future<Output = Result<Lookup<V>, Error>> {
+        match self.reader.reject::<K>(self.payer, &key, &key.canonical()) {
+            true => Either::Left(lazy(|_| Ok(Lookup::rejected()))),
+            false => Either::Right(Box::pin(self.miss(key))),
+        }
+    }
+
+    async fn miss(self, key: K) -> Result<Lookup<V>, Error> {
         self.reader.read(self.payer, &[Named::new(key)?]).await?.swap_remove(0)
     }
 
@@ -87,7 +100,7 @@ impl<K: Key, V: Value> Client<'_, K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        self.reader.hit_for::<Q, true>(self.payer, key)
+        self.reader.hit_with::<Q, _, true>(self.payer, key, None, Hit::lookup)
     }
 
     /// As [`Cache::get_many`](crate::Cache::get_many).
@@ -98,7 +111,16 @@ impl<K: Key, V: Value> Client<'_, K, V> {
 
     /// As [`Cache::lookup_many`](crate::Cache::lookup_many).
     pub async fn lookup_many(self, keys: &[K]) -> Result<Vec<Result<Lookup<V>, Error>>, Error> {
-        self.reader.read(self.payer, &named(keys)?).await
+        check_batch(keys.len())?;
+        let hits = self.reader.hits(self.payer, keys);
+        let missing = keys.iter().zip(&hits).filter(|(_, hit)| hit.is_none());
+        let missing =
+            missing.map(|(key, _)| Named::new(key.clone())).collect::<Result<Vec<_>, _>>()?;
+        let mut rest = match missing.is_empty() {
+            true => Vec::new().into_iter(),
+            false => self.reader.read(self.payer, &missing).await?.into_iter(),
+        };
+        Ok(hits.into_iter().filter_map(|hit| hit.map(Ok).or_else(|| rest.next())).collect())
     }
 
     /// As [`Cache::may_exist`](crate::Cache::may_exist).

@@ -7,14 +7,18 @@ use std::time::Duration;
 type Cause = dyn std::error::Error + Send + Sync + 'static;
 
 /// A failed read, write or build. Readers of one flight share one error, so it can be cloned.
-#[derive(Debug, Clone)]
-pub struct Error {
+#[derive(Clone)]
+pub struct Error(Box<Details>);
+
+/// They are boxed so that a hit's `Result` fits in registers.
+#[derive(Clone)]
+struct Details {
     kind: ErrorKind,
     message: Arc<str>,
     cause: Option<Arc<Cause>>,
     retry_after: Option<Duration>,
     outcome: Option<WriteOutcome>,
-    pub(crate) scope: Scope,
+    scope: Scope,
 }
 
 /// How much of the system a failure speaks of, and so how far it may spread.
@@ -82,7 +86,14 @@ impl Error {
             ErrorKind::Throttled => Scope::Caller,
             _ => Scope::Key,
         };
-        Self { kind, message, cause: None, retry_after: None, outcome: None, scope }
+        Self(Box::new(Details {
+            kind,
+            message,
+            cause: None,
+            retry_after: None,
+            outcome: None,
+            scope,
+        }))
     }
 
     /// The error for [`Key::parse`](crate::Key::parse) to return.
@@ -94,61 +105,83 @@ impl Error {
         Self::new(ErrorKind::Config, message)
     }
 
-    pub(crate) fn retry_in(self, wait: Duration) -> Self {
-        Self { retry_after: Some(wait), ..self }
+    pub(crate) fn retry_in(mut self, wait: Duration) -> Self {
+        self.0.retry_after = Some(wait);
+        self
     }
 
-    pub(crate) fn with_outcome(self, outcome: WriteOutcome) -> Self {
-        Self { outcome: Some(outcome), ..self }
+    pub(crate) fn with_outcome(mut self, outcome: WriteOutcome) -> Self {
+        self.0.outcome = Some(outcome);
+        self
     }
 
-    pub(crate) fn with_scope(self, scope: Scope) -> Self {
-        Self { scope, ..self }
+    pub(crate) fn scope(&self) -> Scope {
+        self.0.scope
+    }
+
+    pub(crate) fn with_scope(mut self, scope: Scope) -> Self {
+        self.0.scope = scope;
+        self
     }
 
     /// Names the row, if it alone is at fault, for a caller who did not ask for it by its key.
-    pub(crate) fn of_row(self, key: &str) -> Self {
-        if self.scope != Scope::Key || self.is_refusal() {
+    pub(crate) fn of_row(mut self, key: &str) -> Self {
+        if self.0.scope != Scope::Key || self.is_refusal() {
             return self;
         }
-        Self { message: format!("row {key:?}: {}", self.message).into(), ..self }
+        self.0.message = format!("row {key:?}: {}", self.0.message).into();
+        self
     }
 
     /// A read has no outcome, whatever the origin said.
-    pub(crate) fn without_outcome(self) -> Self {
-        Self { outcome: None, ..self }
+    pub(crate) fn without_outcome(mut self) -> Self {
+        self.0.outcome = None;
+        self
     }
 
     pub(crate) fn is_refusal(&self) -> bool {
-        matches!(self.kind, ErrorKind::Throttled | ErrorKind::Overloaded)
+        matches!(self.0.kind, ErrorKind::Throttled | ErrorKind::Overloaded)
     }
 
     /// Who failed, and how.
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        self.0.kind
     }
 
     /// How long to wait before trying again, for a refusal that will pass or a load that failed.
     pub fn retry_after(&self) -> Option<Duration> {
-        self.retry_after
+        self.0.retry_after
     }
 
     /// For an error from a write: whether the origin has the change.
     pub fn write_outcome(&self) -> Option<WriteOutcome> {
-        self.outcome
+        self.0.outcome
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Details { kind, message, cause, retry_after, outcome, scope } = &*self.0;
+        let mut error = f.debug_struct("Error");
+        error.field("kind", kind).field("message", message).field("cause", cause);
+        error
+            .field("retry_after", retry_after)
+            .field("outcome", outcome)
+            .field("scope", scope)
+            .finish()
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        f.write_str(&self.0.message)
     }
 }
 
 impl std::error::Error for Error {
     /// The origin's own error, to downcast.
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.cause.as_deref().map(|cause| cause as _)
+        self.0.cause.as_deref().map(|cause| cause as _)
     }
 }
 
@@ -231,12 +264,15 @@ impl OriginError {
 
     pub(crate) fn into_error(self) -> Error {
         // A refusal of memory that the origin has only passed on is no failure of its own.
-        if let Some(own) = self.cause.downcast_ref::<Error>().filter(|it| it.scope == Scope::Memory)
+        if let Some(own) =
+            self.cause.downcast_ref::<Error>().filter(|it| it.scope() == Scope::Memory)
         {
             return own.clone().with_outcome(self.outcome);
         }
-        let error = Error::new(self.kind, &self).with_outcome(self.outcome).with_scope(self.scope);
-        Error { cause: Some(self.cause.into()), retry_after: self.retry_after, ..error }
+        let mut error =
+            Error::new(self.kind, &self).with_outcome(self.outcome).with_scope(self.scope);
+        (error.0.cause, error.0.retry_after) = (Some(self.cause.into()), self.retry_after);
+        error
     }
 }
 

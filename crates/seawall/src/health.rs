@@ -54,14 +54,14 @@ impl Health {
 
     /// A breaker's refusal is left out, since the failure that opened it says more.
     pub(crate) fn note_refusal(&self, error: &Error) {
-        if !matches!(error.scope, Scope::Cache | Scope::Server) {
+        if !matches!(error.scope(), Scope::Cache | Scope::Server) {
             self.0.lock().refusal = Some((error.clone(), Instant::now()));
         }
     }
 
     /// A load has ended in this error, or has not been made because of it.
     pub(crate) fn note_failed_load(&self, key: &Name, error: &Error, has_old_value: bool) {
-        if error.scope == Scope::Key && error.kind() == ErrorKind::Origin && !has_old_value {
+        if error.scope() == Scope::Key && error.kind() == ErrorKind::Origin && !has_old_value {
             let declined = &mut self.0.lock().declined;
             if declined.len() < DECLINED_IN_A_ROW && !declined.contains(key) {
                 declined.push(key.clone());

@@ -56,6 +56,7 @@ mod lists;
 mod local;
 mod losses;
 mod origin;
+mod packed;
 mod parts;
 mod raced;
 mod rate;
@@ -102,6 +103,8 @@ pub use lists::{
     Item, List, ListBuilder, ListOrigin, ListQuery, ListStats, Page, PageRequest, Score,
 };
 pub use origin::{KeyScan, Origin, Value, Written};
+#[doc(hidden)]
+pub use packed::Packed;
 pub use read::explanation::{EntryState, EntryStatus, Explanation, GateVerdict};
 pub use read::lookup::{Lookup, Source};
 pub use request_memory::{MemoryStats, RequestMemory, Reservation};

@@ -34,6 +34,7 @@ use crate::lists::revision::ChangeCounter;
 use crate::local::memory::Memory;
 use crate::losses::Losses;
 use crate::origin::AnyOrigin;
+use crate::packed::Packing;
 use crate::read::Reader;
 use crate::read::decide::ServePolicy;
 use crate::read::fetch::Fetcher;
@@ -70,6 +71,7 @@ pub(crate) struct Callbacks<K, V> {
     pub(crate) weigh: Option<Weigh<K, V>>,
     /// Whether two values are the same, for the audit.
     pub(crate) same: Option<fn(&V, &V) -> bool>,
+    pub(crate) packing: Option<Packing<V>>,
 }
 
 /// What the methods of a [`Cache`](crate::Cache) call. Dropping it stops the background tasks.
@@ -105,10 +107,7 @@ impl<K: Key, V: Value> Parts<K, V> {
 
         // The state that several parts share.
         let clock = kept.map_or_else(Clock::new, |it| it.clock);
-        let detector = match kept {
-            Some(kept) => HotKeyDetector::publishing_to(kept.hot.clone(), &settings.hot_keys),
-            None => HotKeyDetector::new(&settings.hot_keys),
-        };
+        let hot = kept.map_or_else(Arc::default, |it| it.hot.clone());
         let feed = Arc::new(Feed::new(&name, backend.feed.clone(), alone, clock, &settings));
         let policy = ServePolicy::new(&settings, feed.knows_all());
         let listable = origin.keys().is_some();
@@ -118,7 +117,10 @@ impl<K: Key, V: Value> Parts<K, V> {
         let follower = settings.follower.as_ref().map(|it| it.register(&name, settings.max_lag));
         gate.set_grounds(settings.filter.trust, follower);
         let memory = kept.map(|it| it.memory.clone());
-        let memory = memory.unwrap_or_else(|| Arc::new(Memory::new(&settings, detector.hot_set())));
+        let memory = memory
+            .unwrap_or_else(|| Arc::new(Memory::new(&settings, hot.clone(), callbacks.packing)));
+        let detector =
+            Arc::new(HotKeyDetector::new(&settings.hot_keys, clock, hot.clone(), memory.clone()));
         memory.entries.resize(settings.local_memory);
         let changes = kept.map_or_else(Arc::<ChangeCounter>::default, |it| it.changes.clone());
         let estate = Estate {
@@ -126,7 +128,7 @@ impl<K: Key, V: Value> Parts<K, V> {
             backend: backend.clone(),
             clock,
             memory: memory.clone(),
-            hot: detector.hot_set(),
+            hot: hot.clone(),
             changes: changes.clone(),
             gate: gate.clone(),
         };
@@ -163,6 +165,9 @@ impl<K: Key, V: Value> Parts<K, V> {
             gate: gate.clone(),
             remote_store: backend.filter.clone().filter(|_| !settings.filter.mirror),
             absence_needs_catch_up: policy.needs_catch_up(Kind::Absence),
+            may_reject_at_once: gate.is_enabled()
+                && !settings.computed
+                && !policy.needs_catch_up(Kind::Absence),
             feed: feed.clone(),
             outbox: outbox.clone(),
             meter: meter.clone(),
@@ -170,7 +175,7 @@ impl<K: Key, V: Value> Parts<K, V> {
         });
         let spreads = settings.hot_keys.copies && settings.consistency != Consistency::Strict;
         let spreader = Arc::new(Spreader {
-            hot: detector.hot_set(),
+            hot: hot.clone(),
             tracker: copies,
             store: backend.copies.filter(|_| spreads),
             feed: feed.clone(),
@@ -218,7 +223,7 @@ impl<K: Key, V: Value> Parts<K, V> {
             policy,
             hit_policy: policy.for_plain_hits(&settings, alone),
             admission,
-            detector,
+            detector: detector.clone(),
             sampler: Sampler::new(),
             counters: Counters::default(),
             memory: memory.clone(),
@@ -271,6 +276,7 @@ impl<K: Key, V: Value> Parts<K, V> {
         });
 
         let upkeep = Upkeep {
+            detector: settings.hot_keys.detect.then_some(detector),
             repair: backend.repair,
             tail: (!alone).then(|| Tail::new(name.clone(), feed.clone(), listeners, uses_tags)),
             invalidator: invalidator.clone(),

@@ -40,11 +40,8 @@ pub(crate) struct Estate<K, V> {
 }
 
 impl<K: Key, V: Value> Estate<K, V> {
-    /// A computed cache's values exist nowhere else, so they are kept even at the price of large ones.
     pub(crate) fn suits(&self, new: &Settings) -> bool {
-        let Settings { identity, computed, .. } = &self.settings;
-        (identity, *computed) == (&new.identity, new.computed)
-            && (*computed || self.memory.entries.could_hold(new.local_memory, new.max_value))
+        (&self.settings.identity, self.settings.computed) == (&new.identity, new.computed)
     }
 
     /// The gate, if the successor would build the same filter.

@@ -94,12 +94,8 @@ pub(crate) enum Safeguard {
     SwapIsCompared,
 
     // These hold between threads, and the schedule tests remove them.
-    /// A thread reads a slot's version before the entry that it copies.
-    VersionPrecedesCopy,
-    /// Copies are voided after the shared tier has changed.
-    VoidFollowsChange,
-    /// A hit passes over an entry from before the last clear.
-    HitChecksEra,
+    /// What has left the local tier is freed only once the readers who may hold it have left.
+    FreeingAwaitsReaders,
     /// Flights are fenced before an entry is removed.
     FencePrecedesRemoval,
     /// Flights are fenced again after it.

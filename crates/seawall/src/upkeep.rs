@@ -7,6 +7,7 @@ use crate::budget::Reporter;
 use crate::budget::store::BudgetStore;
 use crate::feed::tail::Tail;
 use crate::filter::upkeep::FilterUpkeep;
+use crate::hot_keys::detector::HotKeyDetector;
 use crate::repair::Repair;
 use crate::tasks::Tasks;
 use crate::write::invalidate::Invalidator;
@@ -14,6 +15,7 @@ use crate::{Budget, Error, Key, Value};
 
 /// What is to be started. A part that the cache's settings do not call for is `None`.
 pub(crate) struct Upkeep<K, V> {
+    pub(crate) detector: Option<Arc<HotKeyDetector<K, V>>>,
     pub(crate) tail: Option<Tail<K, V>>,
     pub(crate) repair: Option<Repair>,
     pub(crate) invalidator: Arc<Invalidator<K, V>>,
@@ -26,11 +28,15 @@ pub(crate) struct Upkeep<K, V> {
 impl<K: Key, V: Value> Upkeep<K, V> {
     /// Fails only if the store refuses this cache. A store that is down is tried again later.
     pub(crate) async fn start(self, tasks: &Tasks) -> Result<(), Error> {
-        let Self { tail, repair, invalidator, budget, budget_store, auditor, filter } = self;
+        let Self { detector, tail, repair, invalidator, budget, budget_store, auditor, filter } =
+            self;
         if let Some(tail) = tail {
             tail.read_once().await?;
             tasks.keep_running("the feed's reader", tail.into(), Tail::run);
             tasks.keep_running("the outbox", invalidator.clone(), Invalidator::keep_replaying);
+        }
+        if let Some(detector) = detector {
+            tasks.keep_running("the search for hot keys", detector, HotKeyDetector::run);
         }
         if let Some(repair) = repair {
             tasks.keep_running_then("the repair", repair.into(), Repair::run, Repair::leave);

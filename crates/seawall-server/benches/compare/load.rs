@@ -17,14 +17,17 @@ const TURN: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Load {
-    /// A request, with `KEY` for the key.
+    /// What a request has for each key, with `KEY` in its place.
     pub(crate) request: &'static str,
+    /// What comes before each `pipeline` of those.
+    pub(crate) heading: &'static str,
     pub(crate) keys: u64,
     pub(crate) connections: usize,
     pub(crate) pipeline: usize,
 }
 
 pub(crate) const RESP: &str = "*2\r\n$3\r\nGET\r\n$14\r\nitems:KEY\r\n";
+pub(crate) const MGET_OF_50: [&str; 2] = ["*51\r\n$4\r\nMGET\r\n", "$14\r\nitems:KEY\r\n"];
 pub(crate) const HTTP: &str = "GET /v1/caches/items/keys/KEY HTTP/1.1\r\nHost: localhost\r\n\r\n";
 
 impl Load {
@@ -71,7 +74,7 @@ impl Load {
     ) {
         let spell = |key: u64| self.request.replace("KEY", &(FIRST_KEY + key).to_string());
         let requests: Vec<_> = keys.map(spell).collect();
-        stream.write_all(requests.concat().as_bytes()).await.unwrap();
+        stream.write_all((self.heading.to_owned() + &requests.concat()).as_bytes()).await.unwrap();
         let (mut values, mut zeros) = (0, 0);
         while values < requests.len() {
             let length = stream.read(buffer).await.unwrap();

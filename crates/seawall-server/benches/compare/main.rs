@@ -1,21 +1,22 @@
-//! The server beside Redis and nginx, and at scale. `scripts/compare` installs them and runs this.
+//! The server beside Valkey, Redis and nginx, its cost to Redis, and its size. `scripts/compare` installs them and runs this.
 //!
-//! An argument names one part: `peers`, `store`, `memory` or `scale`.
+//! An argument names one part: `peers`, `store`, `idle`, `budget`, `memory` or `scale`.
 #![allow(clippy::unwrap_used)]
 
 mod load;
 mod peers;
+mod store;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
-use load::{FIRST_KEY, HTTP, Load, RESP, VALUE_BYTES};
+use load::{FIRST_KEY, HTTP, Load, MGET_OF_50, RESP, VALUE_BYTES};
 use peers::Seawall;
-use seawall_testkit::{Process, Redis, pause};
-use serde_json::json;
+use seawall_testkit::{Process, pause};
 
 const TURNS: usize = 7;
 const MIB: u64 = 1 << 20;
-const USUAL: Load = Load { request: RESP, keys: 10_000, connections: 50, pipeline: 1 };
+const USUAL: Load =
+    Load { request: RESP, heading: "", keys: 100_000, connections: 50, pipeline: 1 };
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -26,7 +27,13 @@ async fn main() {
         beside_peers().await;
     }
     if wanted("store") {
-        from_the_store().await;
+        store::reads().await;
+    }
+    if wanted("idle") {
+        store::idle_caches().await;
+    }
+    if wanted("budget") {
+        store::budget().await;
     }
     if wanted("memory") {
         bounded_memory().await;
@@ -64,53 +71,40 @@ fn cell([cost, tail]: [f64; 2]) -> String {
 async fn beside_peers() {
     let table = peers::table(USUAL.keys);
     let ours = Seawall::start(&table, "").await;
-    let (redis, nginx) = (peers::redis(USUAL.keys).await, peers::nginx(ours.http).await);
-    let http = Load { request: HTTP, ..USUAL };
-    http.warm(&mut http.connect(nginx.port).await[0]).await;
+    ours.fill(USUAL.keys).await;
+    let valkey = peers::redis("valkey-server", USUAL.keys).await;
+    let redis = peers::redis("redis-server", USUAL.keys).await;
+    let process = &ours.server.process;
     println!(
-        "\n| Server CPU for a read in µs (99th percentile of a round trip) | Seawall | Peer | Ratio |"
+        "\n| Server CPU for a key in µs (99th percentile of a round trip) | Seawall | Valkey | Ratio | Redis | Ratio |"
     );
-    println!("|---|--:|--:|--:|");
-    for (work, load, port, peer) in [
-        ("RESP, pipeline 32, beside Redis", Load { pipeline: 32, ..USUAL }, ours.resp, &redis),
-        ("RESP, pipeline 1, beside Redis", USUAL, ours.resp, &redis),
-        ("HTTP, beside nginx", http, ours.http, &nginx),
+    println!("|---|--:|--:|--:|--:|--:|");
+    let [heading, request] = MGET_OF_50;
+    for (work, load) in [
+        ("`GET`, 32 in a pipeline", Load { pipeline: 32, ..USUAL }),
+        ("`MGET` of 50", Load { heading, request, pipeline: 50, ..USUAL }),
+        ("`GET` with no pipeline", USUAL),
     ] {
-        let [a, b] =
-            medians(load, [(&ours.server.process, port), (&peer.process, peer.port)]).await;
-        println!("| {work} | {} | {} | {:.2} |", cell(a), cell(b), a[0] / b[0]);
+        let servers =
+            [(process, ours.resp), (&valkey.process, valkey.port), (&redis.process, redis.port)];
+        let [own, peers @ ..] = medians(load, servers).await;
+        let peers = peers.map(|peer| format!("{} | {:.2}", cell(peer), own[0] / peer[0]));
+        println!("| {work} | {} | {} |", cell(own), peers.join(" | "));
     }
-    let queries = &ours.server.status().await["caches"]["items"]["queries"];
-    assert_eq!(queries, USUAL.keys, "every measured read was a hit");
-}
 
-async fn from_the_store() {
-    let (table, redis) = (peers::table(USUAL.keys), Redis::start().await);
-    let store = format!("[store]\nurl = '{}'", redis.url());
-    let (first, second) =
-        (Seawall::start(&table, &store).await, Seawall::start(&table, &store).await);
-    fill(&first, USUAL.keys).await;
-    let reads = async || {
-        let info: String = redis.query("INFO stats").await;
-        let count = info.lines().find_map(|line| line.strip_prefix("total_reads_processed:"));
-        count.unwrap().parse::<u64>().unwrap()
-    };
-    let before = reads().await;
-    for key in FIRST_KEY..FIRST_KEY + USUAL.keys {
-        assert_eq!(second.server.get(&format!("items/{key}")).await.source(), "store");
-    }
-    let trips = reads().await - before;
+    // nginx keeps a file open for each key.
+    let (nginx, http) =
+        (peers::nginx(ours.http).await, Load { request: HTTP, keys: 10_000, ..USUAL });
+    http.warm(&mut http.connect(nginx.port).await[0]).await;
+    let [own, peer] = medians(http, [(process, ours.http), (&nginx.process, nginx.port)]).await;
     println!(
-        "\n{} misses served from Redis took {trips} round trips, with both nodes' upkeep.",
-        USUAL.keys
+        "\nAn HTTP hit takes {}, and nginx's {}: a ratio of {:.2}.",
+        cell(own),
+        cell(peer),
+        own[0] / peer[0]
     );
-}
-
-async fn fill(ours: &Seawall, keys: u64) {
-    for first in (FIRST_KEY..FIRST_KEY + keys).step_by(500) {
-        let batch = json!({ "keys": Vec::from_iter(first..first + 500) });
-        assert_eq!(ours.server.post("items/get", batch).await.status, 200);
-    }
+    let loaded = &ours.server.status().await["caches"]["items"]["loaded"];
+    assert_eq!(loaded, USUAL.keys, "every measured read was a hit");
 }
 
 async fn bounded_memory() {
@@ -118,7 +112,7 @@ async fn bounded_memory() {
     for limit in [64, 256] {
         let ours = Seawall::start(&table, &format!("local_memory = '{limit}MiB'")).await;
         let idle = ours.server.process.memory() / MIB;
-        fill(&ours, 2_000_000).await;
+        ours.fill(2_000_000).await;
         let filter = ours.server.filter("items").await["bytes"].as_u64().unwrap() / MIB;
         println!(
             "\nAfter 2,000,000 rows through a local tier of {limit} MiB, the process has {} MiB. \
@@ -133,12 +127,12 @@ async fn at_scale(keys: u64, connections: usize) {
     let ours = Seawall::start(&table, "local_memory = '6GiB'").await;
     let process = &ours.server.process;
     let empty = process.memory();
-    fill(&ours, keys).await;
+    ours.fill(keys).await;
     let beyond =
         (process.memory() - empty) / keys - (VALUE_BYTES + FIRST_KEY.to_string().len()) as u64;
     let mut cells = Vec::new();
     for (request, port) in [(RESP, ours.resp), (HTTP, ours.http)] {
-        let load = Load { request, keys, connections, pipeline: 1 };
+        let load = Load { request, keys, connections, ..USUAL };
         cells.push(cell(medians(load, [(process, port)]).await[0]));
         pause(2000).await;
     }
@@ -150,7 +144,7 @@ async fn connection_memory() {
     let table = peers::table(USUAL.keys);
     for (name, request) in [("RESP", RESP), ("HTTP", HTTP)] {
         let ours = Seawall::start(&table, "").await;
-        fill(&ours, USUAL.keys).await;
+        ours.fill(USUAL.keys).await;
         let (process, load) =
             (&ours.server.process, Load { request, connections: 10_000, ..USUAL });
         let before = process.memory();

@@ -4,6 +4,7 @@ use std::fs;
 use std::process::{Command, Stdio};
 
 use seawall_testkit::{Process, eventually, free_port};
+use serde_json::json;
 use tempfile::TempDir;
 use tokio::net::TcpStream;
 
@@ -34,6 +35,14 @@ pub(crate) fn table(keys: u64) -> Scratch {
 }
 
 impl Seawall {
+    /// Reads every key once.
+    pub(crate) async fn fill(&self, keys: u64) {
+        for first in (FIRST_KEY..FIRST_KEY + keys).step_by(500) {
+            let batch = json!({ "keys": Vec::from_iter(first..first + 500) });
+            assert_eq!(self.server.post("items/get", batch).await.status, 200);
+        }
+    }
+
     /// `more` is config that follows the cache's own.
     pub(crate) async fn start(table: &Scratch, more: &str) -> Self {
         let server = Server::with_config(&format!(
@@ -52,9 +61,10 @@ impl Seawall {
     }
 }
 
-pub(crate) async fn redis(keys: u64) -> Peer {
+/// `program` is Redis's server or Valkey's.
+pub(crate) async fn redis(program: &str, keys: u64) -> Peer {
     let (folder, port) = (TempDir::new().unwrap(), free_port());
-    let mut command = Command::new("redis-server");
+    let mut command = Command::new(program);
     command.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()]);
     let peer = start(command, port, folder).await;
     let mut fill = redis::pipe();

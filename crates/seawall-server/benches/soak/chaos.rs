@@ -13,10 +13,11 @@ pub(crate) async fn strike(fleet: &Fleet, cluster: &mut Cluster) -> &'static str
     let mut primaries = find_primaries(cluster).await;
     fastrand::shuffle(&mut primaries);
     let (one, other, span) = (primaries[0], primaries[1], fastrand::u64(300..6000));
-    let fault = match fastrand::u8(..8) {
+    let fault = match fastrand::u8(..9) {
         0 => {
             // The first node is spared, so that its memory can be watched from start to end.
             let index = fastrand::usize(1..3);
+            fleet.down.borrow_mut().insert(fleet.nodes.borrow()[index].url.clone());
             fleet.nodes.borrow_mut()[index].process.kill();
             pause(span).await;
             let node = fleet.start_node().await;
@@ -25,9 +26,12 @@ pub(crate) async fn strike(fleet: &Fleet, cluster: &mut Cluster) -> &'static str
         }
         1 => {
             let index = fastrand::usize(..3);
+            let url = fleet.nodes.borrow()[index].url.clone();
+            fleet.down.borrow_mut().insert(url.clone());
             fleet.nodes.borrow()[index].process.freeze();
             pause(span).await;
             fleet.nodes.borrow()[index].process.thaw();
+            fleet.down.borrow_mut().remove(&url);
             "a node is frozen"
         }
         2 => {
@@ -67,6 +71,10 @@ pub(crate) async fn strike(fleet: &Fleet, cluster: &mut Cluster) -> &'static str
             let ran = run(reshard).await;
             assert!(ran.ok, "{}{}", ran.out, ran.err);
             "200 slots move"
+        }
+        7 => {
+            fleet.reload().await;
+            "every node is reloaded"
         }
         _ => {
             let (holder, feed) = cluster.find_on(primaries, "*:feed").await;

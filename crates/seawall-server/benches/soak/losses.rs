@@ -24,7 +24,7 @@ pub(crate) async fn create_cache(db: &Postgres) -> String {
          INSERT INTO {CACHE} SELECT generate_series(0, {ROWS} - 1)"
     ))
     .await;
-    format!("[caches.{CACHE}]\ntable = '{CACHE}'\nttl = '30d'\nlocal_memory = 0\n")
+    format!("[caches.{CACHE}]\norigin = 'db'\ntable = '{CACHE}'\nttl = '30d'\nlocal_memory = 0\n")
 }
 
 /// A key that has no row, and is never read.

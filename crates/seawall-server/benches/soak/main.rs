@@ -1,69 +1,30 @@
-//! Three nodes, a Cluster with replicas and PostgreSQL, under mixed traffic and one fault after
-//! another. It fails on a broken promise, or if a node's memory or file handles grow. It also
-//! reports the entries that each kind of fault cost.
+//! Three nodes, a Cluster with replicas and PostgreSQL, under mixed traffic. The nodes are upgraded from
+//! the last release, and then meet one fault after another. It fails on a broken promise, or if a node's
+//! memory or file handles grow. It also reports the entries that each kind of fault cost.
 //!
-//! An argument sets the seconds to run, which are 900 otherwise.
+//! `scripts/soak` runs it. An argument sets the seconds to run, which are 900 otherwise.
 #![allow(clippy::unwrap_used)]
 
 mod chaos;
+mod fleet;
 mod history;
 mod losses;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 mod traffic;
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use fleet::Fleet;
 use futures_util::future::join_all;
 use losses::Losses;
 use seawall_testkit::{Cluster, Postgres, Redis, eventually, pause};
-use support::Server;
-use traffic::{CACHES, KEYS, Traffic};
+use traffic::{CACHES, KEYS, Kind, Traffic};
 
 const CONCURRENCY: i64 = 12;
 const READERS: usize = 32;
 const WRITERS: usize = 8;
-
-struct Fleet {
-    config: String,
-    nodes: RefCell<Vec<Server>>,
-}
-
-impl Fleet {
-    async fn start(db: &Postgres, cluster: &Cluster) -> Self {
-        let mut config = format!(
-            "store = {{ url = '{}', nodes = 3 }}
-             origins.db = {{ url = '{}?application_name=node', concurrency = {CONCURRENCY} }}\n",
-            cluster.url(),
-            db.url()
-        );
-        let own = ["", "local_memory = 0\nhot_keys.threshold = 10", "consistency = 'strict'"];
-        for ((name, _), own) in CACHES.iter().zip(own) {
-            db.run(&format!(
-                "CREATE TABLE {name} (id int PRIMARY KEY, version int8);
-                 INSERT INTO {name} SELECT generate_series(0, {KEYS} - 1, 2), 0"
-            ))
-            .await;
-            config += &format!(
-                "[caches.{name}]\ntable = '{name}'\nwritable = true\nttl = '30s'\n\
-                 filter.trust = true\n{own}\n"
-            );
-        }
-        config += &losses::create_cache(db).await;
-        let fleet = Self { config, nodes: RefCell::default() };
-        let nodes = join_all((0..3).map(|_| fleet.start_node())).await;
-        Self { nodes: nodes.into(), ..fleet }
-    }
-
-    async fn start_node(&self) -> Server {
-        Server::with_config(&self.config).await
-    }
-
-    fn any_node(&self) -> String {
-        self.nodes.borrow()[fastrand::usize(..3)].url.clone()
-    }
-}
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -71,8 +32,8 @@ async fn main() {
     let (db, mut cluster) =
         (Postgres::start().await, Cluster::start_with(3, true, Redis::options()).await);
     let fleet = Fleet::start(&db, &cluster).await;
-    let mut losses = Losses::warm(&fleet, &db).await;
-    let (traffic, sql, started) = (Traffic::new(&fleet), db.connect().await, Instant::now());
+    let (sql, started) = (db.connect().await, Instant::now());
+    let traffic = Traffic::new(&fleet, &sql);
     let (going, busiest) = (Cell::new(true), Cell::new(0));
     let readers = (0..READERS).map(async |_| {
         while going.get() {
@@ -81,7 +42,7 @@ async fn main() {
     });
     let writers = (0..WRITERS).map(async |writer| {
         while going.get() {
-            tokio::join!(traffic.write(writer, WRITERS, &sql), pause(50));
+            tokio::join!(traffic.write(writer, WRITERS), pause(50));
         }
     });
     let invalidator = async {
@@ -98,7 +59,9 @@ async fn main() {
         }
     };
     let faults = async {
-        let mut samples = Vec::new();
+        fleet.upgrade().await;
+        traffic.report("During the upgrade");
+        let (mut losses, mut samples) = (Losses::warm(&fleet, &db).await, Vec::new());
         while started.elapsed() < Duration::from_secs(length) {
             let fault = chaos::strike(&fleet, &mut cluster).await;
             let lost = losses.count(fault).await;
@@ -113,18 +76,17 @@ async fn main() {
             samples.push([memory, handles]);
         }
         going.set(false);
-        samples
+        (losses, samples)
     };
-    let (.., samples) =
+    let (.., (losses, samples)) =
         tokio::join!(join_all(readers), join_all(writers), invalidator, watch, faults);
 
     recovered(&fleet, &traffic, &sql).await;
-    let counts = traffic.counts.borrow();
-    counts.iter().for_each(|(what, count)| println!("{count:>9} {what}"));
+    traffic.report("Under faults");
     losses.print();
     println!("the slowest answer took {:.1?}", traffic.slowest.borrow());
     println!("at most {} queries at once, of {CONCURRENCY}", busiest.get());
-    assert!(!counts.contains_key("BROKEN promises") && busiest.get() <= CONCURRENCY);
+    assert!(!traffic.broke_a_promise.get() && busiest.get() <= CONCURRENCY);
     let by_thirds = |column: usize| -> Vec<_> {
         let range = |third: &[[u64; 2]]| {
             let values = third.iter().map(|it| it[column]);
@@ -145,11 +107,14 @@ async fn recovered(fleet: &Fleet, traffic: &Traffic<'_>, sql: &tokio_postgres::C
         eventually("nothing is degraded", async || {
             let status = node.status().await;
             status["degraded"].as_array().unwrap().is_empty()
-                && CACHES.iter().all(|it| status["caches"][it.0]["filter"]["rejecting"] == true)
+                && CACHES.iter().all(|it| {
+                    it.kind != Kind::Table
+                        || status["caches"][it.name]["filter"]["rejecting"] == true
+                })
         })
         .await;
         pause(1000).await;
-        for (cache, (name, _)) in CACHES.iter().enumerate() {
+        for (cache, name) in CACHES.iter().map(|it| it.name).enumerate() {
             let mut rows = vec![None; KEYS];
             for row in sql.query(&format!("SELECT id, version FROM {name}"), &[]).await.unwrap() {
                 rows[row.get::<_, i32>(0) as usize] = Some(row.get::<_, i64>(1) as u64);

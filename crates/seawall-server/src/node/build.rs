@@ -80,7 +80,8 @@ impl Node {
             Some(origin) if config.computed => Cache::builder(name, origin).computed(),
             Some(origin) => Cache::builder(name, origin),
             None => Cache::computed(name),
-        };
+        }
+        .packed();
         builder = match (&self.store, &description.lineage) {
             (Some(store), Some(lineage)) => {
                 builder.store(store.clone()).identity(identity).lineage(lineage)

@@ -2,7 +2,7 @@
 //! pays for one draw, and touches no clock and nothing that threads share.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -42,6 +42,25 @@ impl Latency {
         fastrand::u8(..).is_multiple_of(SAMPLE).then(|| Timer(self, Instant::now()))
     }
 
+    /// Runs up to 32 reads that are made together, and gives how many were. Each takes an equal part of
+    /// the time, and has the usual chance of being counted.
+    #[inline]
+    pub(super) fn sample_run(&self, most: usize, read: impl FnOnce() -> usize) -> usize {
+        let picked = usize::from(fastrand::u8(..) % SAMPLE);
+        let started = (picked < most).then(Instant::now);
+        let reads = read();
+        if let Some(started) = started.filter(|_| picked < reads) {
+            self.count(started.elapsed() / reads as u32);
+        }
+        reads
+    }
+
+    fn count(&self, took: Duration) {
+        let seconds = took.as_secs_f64();
+        self.counts[BOUNDS.partition_point(|bound| *bound < seconds)].fetch_add(1, Relaxed);
+        self.nanos.fetch_add(took.as_nanos() as u64, Relaxed);
+    }
+
     pub(crate) fn histogram(&self) -> Histogram {
         Histogram {
             bounds_seconds: BOUNDS.into(),
@@ -55,9 +74,6 @@ impl Drop for Timer<'_> {
     #[cold]
     fn drop(&mut self) {
         let Self(latency, started) = self;
-        let took = started.elapsed();
-        let seconds = took.as_secs_f64();
-        latency.counts[BOUNDS.partition_point(|bound| *bound < seconds)].fetch_add(1, Relaxed);
-        latency.nanos.fetch_add(took.as_nanos() as u64, Relaxed);
+        latency.count(started.elapsed());
     }
 }

@@ -50,7 +50,21 @@ impl Served {
 
     #[inline]
     pub(crate) fn lookup_local(&self, who: Who, key: &str) -> Option<Lookup<Row>> {
-        self.timed_if_found(|| self.cache.client(who).lookup_local(key))
+        self.timed_if_found(|| self.cache.client(who).lookup_at_once(key))
+    }
+
+    /// Lends the values of some reads of one key each, from the first for as long as they are hits that
+    /// fit in `room`. Gives their number.
+    #[inline]
+    pub(crate) fn lend_each(
+        &self,
+        who: Who,
+        keys: &[impl AsRef<str>],
+        room: usize,
+        take: impl FnMut(Option<&[u8]>),
+    ) -> usize {
+        self.latency
+            .sample_run(keys.len(), || self.cache.client(who).lend_bodies(keys, (1, room), take))
     }
 
     #[inline]

@@ -16,6 +16,7 @@ use tokio_util::io::poll_read_buf;
 use super::allowance::Allowance;
 use super::command::{Command, Effect};
 use super::frame::{Fault, Parser};
+use super::hits::{answer_gets, answer_mget};
 use super::queue::{Answer, Queue};
 use super::reply::Reply;
 use super::session::{Commands, Session};
@@ -103,12 +104,31 @@ impl<'a> Connection<'a> {
         }
         let (mut started, node) = (false, self.session.app.live.glance());
         self.session.keep_up_with(&node);
+        // After a run that fell short, a look ahead at each command would mostly be wasted.
+        let mut looks_ahead = true;
         while !self.hungry && self.queue.has_room() {
             self.replay.take_if(|commands| commands.bytes.is_empty());
             let source = self.replay.as_mut().map_or(&mut self.input, |it| &mut it.bytes);
+            if looks_ahead
+                && self.parser.is_between_commands()
+                && let Some((out, room)) = self.queue.outlet()
+                && let Some(caller) = self.session.reader(&node)
+            {
+                let run = answer_gets(&caller, source, out, room);
+                looks_ahead = !run.fell_short;
+                if run.length > 0 {
+                    source.advance(run.length);
+                    (started, self.stalled) = (true, None);
+                    continue;
+                }
+            }
             match self.parser.parse(source, self.session.max_command()) {
                 Ok(Some(words)) => {
-                    if let Some(name) = words.get(0) {
+                    let is_answered = words.is(0, "mget")
+                        && self.queue.outlet().zip(self.session.reader(&node)).is_some_and(
+                            |((out, room), caller)| answer_mget(&caller, words.skip(1), out, room),
+                        );
+                    if let Some(name) = words.get(0).filter(|_| !is_answered) {
                         let command = Command::named(name);
                         if !self.queue.admits(command.map_or(Effect::None, Command::effect)) {
                             break;

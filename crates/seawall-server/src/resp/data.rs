@@ -25,7 +25,7 @@ struct Batch {
     places: Vec<usize>,
 }
 
-/// A local hit is answered at once, with no allocation.
+/// A local hit is answered at once. Most have been already, in [`hits`](super::hits).
 pub(super) fn get<'a>(caller: &Caller<'a, '_>, words: Words<'_>) -> Outcome<Answer<'a>> {
     let (served, key) = locate(caller, &words[0])?;
     let (who, app) = (caller.who, caller.app);

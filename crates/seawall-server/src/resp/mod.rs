@@ -15,6 +15,7 @@ mod connection;
 mod data;
 mod frame;
 mod greeting;
+mod hits;
 mod plain;
 mod queue;
 mod ranges;

@@ -116,6 +116,13 @@ impl<'a> Queue<'a> {
             && self.keys < MAX_KEYS
     }
 
+    /// The bytes to send and the room in them, if a reply would have nothing ahead of it.
+    #[inline]
+    pub(super) fn outlet(&mut self) -> Option<(&mut Vec<u8>, usize)> {
+        let room = MAX_ENCODED.saturating_sub(self.encoded.len());
+        (self.waiting.is_empty() && self.rest.is_empty()).then_some((&mut self.encoded, room))
+    }
+
     /// Whether a command with this effect would act as if the running ones had ended, and there is
     /// memory to run it beside them.
     #[inline]

@@ -109,8 +109,7 @@ impl Reply {
             Self::Boolean(yes) => heading(out, b':', yes.into()),
             Self::Double(number) if resp3 => line(out, b',', &number.to_string()),
             Self::Double(number) => bulk(out, number.to_string().as_bytes()),
-            Self::Nil if resp3 => line(out, b'_', ""),
-            Self::Nil => line(out, b'$', "-1"),
+            Self::Nil => encode_value(protocol, None, out),
             Self::Heading(count) => heading(out, b'*', count),
             Self::Map(items) if resp3 => {
                 heading(out, b'%', items.len() / 2);
@@ -157,15 +156,24 @@ fn line(out: &mut Vec<u8>, kind: u8, text: &str) {
     out.extend_from_slice(b"\r\n");
 }
 
-#[inline]
-fn heading(out: &mut Vec<u8>, kind: u8, mut number: usize) {
-    out.push(kind);
-    let start = out.len();
-    while out.len() == start || number > 0 {
-        out.push(b'0' + (number % 10) as u8);
-        number /= 10;
+/// Appends a value, or the reply for none.
+#[inline(always)]
+pub(super) fn encode_value(protocol: Protocol, value: Option<&[u8]>, out: &mut Vec<u8>) {
+    match (value, protocol) {
+        (Some(bytes), _) => bulk(out, bytes),
+        (None, Protocol::Resp2) => line(out, b'$', "-1"),
+        (None, Protocol::Resp3) => line(out, b'_', ""),
     }
-    out[start..].reverse();
+}
+
+pub(super) fn encode_array_heading(items: usize, out: &mut Vec<u8>) {
+    heading(out, b'*', items);
+}
+
+#[inline]
+fn heading(out: &mut Vec<u8>, kind: u8, number: usize) {
+    out.push(kind);
+    itoa::Buffer::new().format(number).bytes().for_each(|digit| out.push(digit));
     out.extend_from_slice(b"\r\n");
 }
 

@@ -10,7 +10,7 @@ use super::command::{self, Command, Effect, Outcome, Run};
 use super::frame::Words;
 use super::queue::Answer;
 use super::reply::{OK, Protocol, Reply};
-use crate::access::{Grant, Tokens};
+use crate::access::{Grant, Right, Tokens};
 use crate::client::Who;
 use crate::listen::App;
 use crate::node::{Failure, Node, Served, memory_for};
@@ -159,6 +159,13 @@ impl<'a> Session<'a> {
                 Err(refusal) => Err(refusal),
             };
         outcome.unwrap_or_else(Answer::Now)
+    }
+
+    /// The caller of a read, if one would be run now and not be refused or queued.
+    #[inline]
+    pub(super) fn reader<'n>(&'n self, node: &'n Arc<Node>) -> Option<Caller<'a, 'n>> {
+        let may_read = self.group.is_none() && self.grant.as_ref()?.require(Right::Read).is_ok();
+        may_read.then(|| self.caller(node).ok())?
     }
 
     #[inline]

@@ -121,7 +121,7 @@ impl Permit {
 
     fn note(&self, purpose: Purpose, outcome: Result<(), &Error>, took: Duration) {
         match outcome {
-            Err(error) if matches!(error.scope, Scope::Cache | Scope::Server) => {
+            Err(error) if matches!(error.scope(), Scope::Cache | Scope::Server) => {
                 if purpose != Purpose::Scan {
                     self.lane.health().note_failure(error);
                 }
@@ -144,10 +144,11 @@ impl Permit {
         }
         // The origin took the connection. If this lane kept winning the probes, it would otherwise
         // hold the breaker open for the lanes that are sound.
-        if error.scope == Scope::Cache && purpose != Purpose::Token && queue.breaker.is_open(now) {
+        if error.scope() == Scope::Cache && purpose != Purpose::Token && queue.breaker.is_open(now)
+        {
             queue.breaker.answered();
         }
-        let (breaker, calls_of) = match error.scope {
+        let (breaker, calls_of) = match error.scope() {
             Scope::Server => (&mut queue.breaker, "every cache"),
             _ => (&mut queue.lane_mut(id).breaker, self.lane.title()),
         };

@@ -36,8 +36,6 @@ pub(crate) struct Entry<V> {
     /// The store took this entry, so the feed will tell of its end. One that it did not take is
     /// fresh only for `max_lag`.
     pub(crate) stored: bool,
-    /// How often the local tier had been cleared when it took this entry.
-    pub(crate) era: u32,
     /// How many soft clears its loader had heard of, by this node's count.
     pub(crate) heard: u16,
     pub(crate) tagged: Option<Arc<Tagged>>,
@@ -68,7 +66,6 @@ impl<V> Entry<V> {
                 as u32,
             load_micros: record.load_micros,
             stored: true,
-            era: 0,
             heard: 0,
             tagged: None,
         }

@@ -77,7 +77,7 @@ impl<K: Key, V: Value> Tail<K, V> {
             let outcome = self.round().await;
             match &outcome {
                 // A server that is down is logged once, and not again by each of its caches.
-                Err(error) if !warned && error.scope != Scope::Server => {
+                Err(error) if !warned && error.scope() != Scope::Server => {
                     tracing::warn!(%cache, "Redis does not answer, so writes are refused and values may be old: {error}");
                     warned = true;
                 }

@@ -27,6 +27,8 @@ pub(crate) struct FilterCheck {
     pub(crate) remote_store: Option<Arc<dyn FilterStore>>,
     /// Whether the cache's consistency makes a reader catch up before it is told of an absence.
     pub(crate) absence_needs_catch_up: bool,
+    /// Whether it is worth asking [`rejects_at_once`](Self::rejects_at_once).
+    pub(crate) may_reject_at_once: bool,
     pub(crate) feed: Arc<Feed>,
     pub(crate) outbox: Arc<Outbox>,
     pub(crate) meter: Meter,
@@ -87,6 +89,18 @@ impl FilterCheck {
             }
             Verdict::Absent | Verdict::Doubted => Screened::Load(Priority::Doubted),
         }
+    }
+
+    /// As [`screen`](Self::screen) for a reader who has not caught up, if that would reject the key and
+    /// `also` agrees. Otherwise it changes nothing.
+    pub(crate) fn rejects_at_once(
+        &self,
+        name: &str,
+        now: Moment,
+        also: impl FnOnce() -> bool,
+    ) -> bool {
+        let is_shared = || self.feed.alone || !self.outbox.covers(name);
+        self.feed.is_trusted(now) && is_shared() && self.gate.rejects_at_once(name, now, also)
     }
 
     /// False for each key that the gate rejects, on the same grounds that a read would need.

@@ -12,6 +12,7 @@
 //!
 //! ```text
 //! options    what users set and see
+//! samples    what hits leave for the detector
 //! detector   which keys are hot
 //! tracker    which copies may be accepted
 //! spread     reads and makes copies
@@ -20,6 +21,7 @@
 
 pub(crate) mod detector;
 pub(crate) mod options;
+mod samples;
 pub(crate) mod spread;
 pub(crate) mod store;
 pub(crate) mod tracker;

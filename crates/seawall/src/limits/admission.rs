@@ -77,6 +77,12 @@ impl Admission {
         !(kind == Kind::Absence && self.meter.limits_misses(payer)) && self.pay(payer, 1).is_ok()
     }
 
+    /// Pays for so many hits, none of which costs a miss, or for none of them.
+    #[inline]
+    pub(crate) fn admit_hits(&self, payer: Payer, hits: u32) -> bool {
+        !self.applies_to(payer) || self.pay(payer, hits).is_ok()
+    }
+
     /// Corrects the charge for one admitted key, now that its answer is known. An absence costs a
     /// miss unless its load has paid for one, and a key that was refused later on is refunded.
     pub(crate) fn finish<V>(&self, payer: Payer, answer: Answer<V>) -> Answer<V> {

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::Local;
+use super::{Local, Resident};
 use crate::computed::Holders;
 use crate::entry::Entry;
 use crate::hot_keys::detector::HotSet;
+use crate::packed::Packing;
 use crate::read::decide::Candidate;
 use crate::read::failures::Failures;
 use crate::read::flight::Flights;
@@ -39,10 +40,13 @@ pub(crate) struct Snapshot {
 }
 
 impl<K: Key, V: Value> Memory<K, V> {
-    pub(crate) fn new(settings: &Settings, hot: Arc<HotSet<K>>) -> Self {
-        let hot_among = Arc::new(move |key: &K| hot.size_if_hot(key));
+    pub(crate) fn new(
+        settings: &Settings,
+        hot: Arc<HotSet<K>>,
+        packing: Option<Packing<V>>,
+    ) -> Self {
         Self {
-            entries: Local::new(settings.local_memory, settings.max_value, hot_among),
+            entries: Local::new(settings.local_memory, hot, packing),
             flights: Flights::new(),
             holders: Holders::new(),
             failures: Failures::default(),
@@ -66,6 +70,20 @@ impl<K: Key, V: Value> Memory<K, V> {
     pub(crate) fn candidate(&self, entry: &Entry<V>) -> Candidate {
         let (void, flaw) = (self.is_void(entry), self.soft_clears.flaw(entry.heard));
         Candidate { void, flaw, ..Candidate::new(entry, entry.kind()) }
+    }
+
+    /// The same, of an entry that is lent by the tier.
+    #[inline(always)]
+    pub(crate) fn resident(&self, entry: Resident<'_, K, V>) -> Candidate {
+        let facts = entry.facts();
+        Candidate {
+            kind: entry.kind(),
+            life: facts.life,
+            stored: facts.stored,
+            void: entry.tagged().is_some_and(|tagged| self.tags.voids(tagged)),
+            flaw: self.soft_clears.flaw(facts.heard),
+            load_micros: facts.load_micros,
+        }
     }
 
     /// Drops the key's entry, and makes sure that no load under way brings it back.

@@ -1,227 +1,216 @@
 //! The local tier: the entries that a node holds in its own memory, up to a fixed size.
 //!
 //! Absences have a share of the memory to themselves, so that no flood of keys that do not exist
-//! can push out a row that does. A value costs one lookup and an absence two.
+//! can push out a row that does. Hot keys are pinned against scans, as long as they take no more than a
+//! quarter of a share.
 //!
-//! Hot keys are pinned against scans, as long as they take no more than a quarter of a share.
+//! A reader takes no lock. While one stalls, nothing that is removed can be freed. So once that comes to
+//! the tier's own size, no new entry is kept until the reader has left.
+//!
+//! ```text
+//! index      finds a key's node, and frees old ones
+//! resident   an entry as a node
+//! turn       a change, and the evictions that it needs
+//! queues     which entry goes first
+//! memory     the tier together with all else that a change must reach
+//! saved      its values in a file
+//! ```
 
-mod front;
+mod index;
 pub(crate) mod memory;
+mod queues;
+mod resident;
 mod saved;
 #[cfg(test)]
 mod schedules;
+#[cfg(test)]
+mod tests;
+mod turn;
 
-use std::borrow::Borrow;
-use std::hash::Hash;
-use std::marker::PhantomData;
+use std::borrow::{Borrow, Cow};
+use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
 
-use quick_cache::sync::Cache;
-use quick_cache::{DefaultHashBuilder, Lifecycle, OptionsBuilder, Weighter};
+use foldhash::quality::RandomState;
 
-use self::front::Front;
-use crate::entry::Entry;
-use crate::entry::life::Life;
-use crate::raced::Raced;
-use crate::safeguard::Safeguard;
-use crate::{Key, MAX_KEY_BYTES};
+pub(crate) use self::index::prefetch;
+use self::index::{Index, Node, TABLES, View};
+pub(crate) use self::resident::Resident;
+use self::resident::{Whole, node_for};
+use self::turn::{Books, Turn};
+use crate::Key;
+use crate::entry::{Entry, Kind};
+use crate::hot_keys::detector::HotSet;
+use crate::packed::Packing;
 
-/// What the map and the allocator spend on an entry, beyond the types' own sizes.
-const OVERHEAD: usize = 80;
+/// The entries of a tier that has more than this are freed in the background after a clear.
+const FREED_AT_ONCE: u64 = 4096;
 
-/// A tier with more entries than this is cleared by starting a new era, and swept later.
-const CLEARED_AT_ONCE: u64 = 4096;
-
-type Tier<K, V> = Raced<Cache<K, Entry<V>, Weigher<V>, DefaultHashBuilder, Pins<K>>>;
-
-/// For a hot key, the number of keys that are hot.
-pub(crate) type HotAmong<K> = Arc<dyn Fn(&K) -> Option<usize> + Send + Sync>;
+/// How many milliseconds a sweep waits for a reader, before it leaves the freeing to later changes.
+const SWEEP_PATIENCE: u32 = 1000;
 
 pub(crate) struct Local<K, V> {
-    front: Front,
-    values: Tier<K, V>,
-    absences: Tier<K, V>,
-    era: Raced<AtomicU32>,
-    /// The bytes that it may hold in all.
-    memory: Arc<AtomicU64>,
+    index: Index<Whole<K, V>, Books>,
+    hasher: RandomState,
+    packing: Option<Packing<V>>,
+    hot: Arc<HotSet<K>>,
 }
 
-impl<K: Key, V: Send + Sync + 'static> Local<K, V> {
-    pub(crate) fn new(memory: u64, max_value: u64, hot_among: HotAmong<K>) -> Self {
-        let memory = Arc::new(AtomicU64::new(memory));
-        let pins = |share| Pins { hot_among: hot_among.clone(), memory: memory.clone(), share };
-        let (values, absences) = (tier(pins(of_values), max_value), tier(pins(of_absences), 0));
-        Self { front: Front::new(), values, absences, era: Raced::default(), memory }
+/// A reader's stay in the tier. Nothing that it finds is freed until it ends, so keep it brief.
+pub(crate) struct Visit<'a, K, V> {
+    view: View<'a, Whole<K, V>>,
+    packing: &'a Option<Packing<V>>,
+}
+
+impl<'a, K: Key, V> Visit<'a, K, V> {
+    /// Counts as a use of the entry. `spelling` is the key's, where the caller has that at hand.
+    #[inline(always)]
+    pub(crate) fn get<Q>(
+        &self,
+        hash: u32,
+        key: &Q,
+        spelling: Option<&str>,
+    ) -> Option<Resident<'a, K, V>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let node = self.view.find(
+            hash,
+            #[inline(always)]
+            |node| node.has_key(key, spelling),
+        )?;
+        node.head().note_use();
+        Some(Resident { node, packing: self.packing })
     }
 
-    /// Whether its shards would each have room for the largest value, after a [`resize`](Self::resize).
-    pub(crate) fn could_hold(&self, memory: u64, max_value: u64) -> bool {
-        let shards = self.values.num_shards() as u64;
-        shards == 1 || of_values(memory) / shards >= largest(max_value)
+    /// Whether any key with this hash has an entry.
+    #[inline(always)]
+    pub(crate) fn has(&self, hash: u32) -> bool {
+        self.view.find(hash, |_| true).is_some()
     }
 
-    pub(crate) fn resize(&self, memory: u64) {
-        if self.memory.swap(memory, SeqCst) != memory {
-            self.values.set_capacity(of_values(memory));
-            self.absences.set_capacity(of_absences(memory));
-        }
+    /// Starts the searches for all of these, so that the processor waits for their memory side by side.
+    #[inline(always)]
+    pub(crate) fn expect(&self, hashes: &[u32]) {
+        hashes.iter().for_each(|hash| self.view.prefetch_bucket(*hash));
+        hashes.iter().for_each(|hash| self.view.prefetch_node(*hash, 2));
+    }
+}
+
+impl<K: Key, V> Local<K, V> {
+    pub(crate) fn new(memory: u64, hot: Arc<HotSet<K>>, packing: Option<Packing<V>>) -> Self {
+        let index = Index::new(Books { memory, ..Books::default() });
+        Self { index, hasher: RandomState::default(), packing, hot }
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(crate) fn hash<Q: Hash + ?Sized>(&self, key: &Q) -> u32 {
+        self.hasher.hash_one(key) as u32
+    }
+
+    #[inline(always)]
+    pub(crate) fn visit<T>(&self, read: impl FnOnce(Visit<'_, K, V>) -> T) -> T {
+        self.index.read(
+            #[inline(always)]
+            |view| read(Visit { view, packing: &self.packing }),
+        )
+    }
+
     pub(crate) fn get<Q>(&self, key: &Q) -> Option<Entry<V>>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let entry = self.values.get(key).or_else(|| self.absences.get(key))?;
-        (entry.era == self.era.load(SeqCst)).then_some(entry)
+        self.visit(|tier| tier.get(self.hash(key), key, None).map(Resident::to_entry))
     }
 
-    /// As [`get`](Self::get), with no lock for a key that this thread reads often. Gives the
-    /// value and the life of an entry that `accept` takes.
-    #[inline(always)]
-    pub(crate) fn hit<Q>(
-        &self,
-        key: &Q,
-        accept: impl FnOnce(&Entry<V>) -> bool,
-    ) -> Option<(Option<Arc<V>>, Life)>
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
-    {
-        self.front.get(
-            key,
-            #[inline(always)]
-            || self.values.get(key).or_else(|| self.absences.get(key)),
-            #[inline(always)]
-            |entry| {
-                (entry.era == self.era.load(SeqCst) || !Safeguard::HitChecksEra.holds())
-                    && accept(entry)
-            },
-        )
+    /// Some key that the tier holds with this [`hash`](Self::hash).
+    pub(crate) fn key_of(&self, hash: u32) -> Option<K> {
+        self.index.read(|view| view.find(hash, |_| true)?.key())
     }
 
     pub(crate) fn keep(&self, key: &K, entry: Entry<V>) {
-        let (into, other) = match entry.value {
-            Some(_) => (&self.values, &self.absences),
-            None => (&self.absences, &self.values),
-        };
-        self.front.void_after(key, || {
-            other.remove(key);
-            let entry = Entry { era: self.era.load(SeqCst), ..entry };
-            into.insert(key.clone(), entry);
-        });
+        let (node, spelling) = (node_for(key, entry, &self.packing), self.spelling(key));
+        let hash = self.hash(key);
+        self.change(|mut turn| turn.keep(hash, |it| it.has_key(key, spelling.as_deref()), node));
     }
 
     pub(crate) fn remove(&self, key: &K) {
-        self.front.void_after(key, || {
-            self.values.remove(key);
-            self.absences.remove(key);
+        let (hash, spelling) = (self.hash(key), self.spelling(key));
+        self.change(|mut turn| {
+            let found = turn.index.view.find(hash, |it| it.has_key(key, spelling.as_deref()));
+            found.into_iter().for_each(|node| turn.remove(node));
         });
+    }
+
+    pub(crate) fn resize(&self, memory: u64) {
+        self.change(|turn| turn.books.memory = memory);
+        for kind in [Kind::Value, Kind::Absence] {
+            while self.change(|mut turn| turn.make_room(kind, 0)) {}
+        }
     }
 
     /// Takes constant time. True if the old entries' memory is left for a [`sweep`](Self::sweep).
     pub(crate) fn clear(&self) -> bool {
-        self.era.fetch_add(1, SeqCst);
-        let large = self.is_large();
-        if !large {
-            self.sweep();
+        let (is_large, _old) = self.change(|mut turn| {
+            let ((entries, bytes), memory) = (turn.books.size(), turn.books.memory);
+            turn.index.clear(bytes, entries > FREED_AT_ONCE);
+            (
+                entries > FREED_AT_ONCE,
+                std::mem::replace(turn.books, Books { memory, ..Books::default() }),
+            )
+        });
+        is_large
+    }
+
+    /// It blocks.
+    pub(crate) fn sweep(&self) {
+        for _ in 0..SWEEP_PATIENCE {
+            if !self.index.free_large() {
+                return;
+            }
+            std::thread::sleep(Duration::from_millis(1));
         }
-        large
+        self.change(|mut turn| turn.index.give_up_large());
     }
 
     pub(crate) fn is_large(&self) -> bool {
-        self.size().0 > CLEARED_AT_ONCE
-    }
-
-    pub(crate) fn sweep(&self) {
-        // A schedule test must not switch threads inside `retain`, which holds a lock of its own.
-        let era: &AtomicU32 = &self.era;
-        for tier in [&self.values, &self.absences] {
-            tier.retain(|_, entry| entry.era == era.load(SeqCst));
-        }
+        self.size().0 > FREED_AT_ONCE
     }
 
     /// Every entry that is not an absence.
     fn values(&self) -> impl Iterator<Item = (K, Entry<V>)> {
-        self.values.iter().filter(|(_, entry)| entry.era == self.era.load(SeqCst))
+        self.all().filter(|(_, entry)| !entry.is_absence())
     }
 
+    /// It is outside the tier between two entries, so its caller may take its time.
     pub(crate) fn all(&self) -> impl Iterator<Item = (K, Entry<V>)> {
-        self.values().chain(self.absences.iter())
+        let keys =
+            |table| self.index.read(|view| Vec::from_iter(view.nodes(table).filter_map(Node::key)));
+        (0..TABLES).flat_map(keys).filter_map(|key| {
+            let entry = self.visit(|Visit { view, packing }| {
+                let spelling = self.spelling(&key);
+                let node =
+                    view.find(self.hash(&key), |it| it.has_key(&key, spelling.as_deref()))?;
+                Some(Resident { node, packing }.to_entry())
+            })?;
+            Some((key, entry))
+        })
     }
 
     /// Entries and bytes.
     pub(crate) fn size(&self) -> (u64, u64) {
-        let entries = self.values.len() + self.absences.len();
-        (entries as u64, self.values.weight() + self.absences.weight())
+        self.change(|turn| turn.books.size())
     }
-}
 
-fn of_absences(memory: u64) -> u64 {
-    memory / 8
-}
-
-fn of_values(memory: u64) -> u64 {
-    memory - of_absences(memory)
-}
-
-/// An entry that outweighs its shard is not kept, so shards stay larger than this.
-fn largest(max_value: u64) -> u64 {
-    max_value + max_value / 4 + 64 * MAX_KEY_BYTES as u64
-}
-
-fn tier<K: Key, V>(pins: Pins<K>, max_value: u64) -> Tier<K, V> {
-    let memory = pins.capacity();
-    let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
-    let shards = 1 << (memory / largest(max_value)).clamp(1, cores * 8).ilog2();
-    let options = OptionsBuilder::new()
-        .shards(shards)
-        .weight_capacity(memory)
-        .estimated_items_capacity((memory / 512).clamp(64, 1 << 24) as usize)
-        .build()
-        .expect("the capacity is set");
-    let hasher = DefaultHashBuilder::default();
-    Raced(Cache::with_options(options, Weigher(PhantomData), hasher, pins))
-}
-
-#[derive(Clone)]
-struct Pins<K> {
-    hot_among: HotAmong<K>,
-    memory: Arc<AtomicU64>,
-    /// Gives the tier's part of that.
-    share: fn(u64) -> u64,
-}
-
-impl<K> Pins<K> {
-    fn capacity(&self) -> u64 {
-        (self.share)(self.memory.load(SeqCst))
+    /// What [`Visit::get`] wants to be told of the key.
+    pub(crate) fn spelling<'k>(&self, key: &'k K) -> Option<Cow<'k, str>> {
+        self.packing.as_ref().map(|_| key.canonical())
     }
-}
 
-impl<K: Key, V> Lifecycle<K, Entry<V>> for Pins<K> {
-    type RequestState = ();
-
-    fn is_pinned(&self, key: &K, entry: &Entry<V>) -> bool {
-        let fits =
-            |hot| Weigher(PhantomData).weight(key, entry) * hot as u64 <= self.capacity() / 4;
-        (self.hot_among)(key).is_some_and(fits)
-    }
-}
-
-struct Weigher<V>(PhantomData<fn(V)>);
-
-impl<V> Clone for Weigher<V> {
-    fn clone(&self) -> Self {
-        Self(PhantomData)
-    }
-}
-
-impl<K: Key, V> Weighter<K, Entry<V>> for Weigher<V> {
-    fn weight(&self, key: &K, entry: &Entry<V>) -> u64 {
-        let spelled = if std::mem::needs_drop::<K>() { key.canonical().len() } else { 0 };
-        let value = entry.value.as_ref().map_or(0, |_| size_of::<V>() + entry.size as usize);
-        (OVERHEAD + size_of::<(K, Entry<V>)>() + spelled + value) as u64
+    fn change<T>(&self, change: impl FnOnce(Turn<'_, K, V>) -> T) -> T {
+        self.index.change(|index, books| change(Turn { index, books, hot: &self.hot }))
     }
 }

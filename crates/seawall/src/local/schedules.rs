@@ -1,14 +1,14 @@
-//! A change races a thread's own copy of the entry, and a flight of its key.
+//! A change races a reader of the entry, and a flight of its key.
 
 use std::sync::Arc;
 
+use super::Local;
 use super::memory::Memory;
 use crate::Source;
 use crate::entry::Entry;
-use crate::hot_keys::detector::HotKeyDetector;
 use crate::read::flight::{FlightGuard, Progress};
 use crate::safeguard::Safeguard;
-use crate::schedules::{Waiter, entry, needs, needs_in_a_sample, race};
+use crate::schedules::{Waiter, always, entry, needs, needs_in_a_sample, race, switch};
 use crate::settings::Settings;
 use crate::tasks::Tasks;
 
@@ -17,20 +17,17 @@ const NAME: &str = "7";
 const OLD: u64 = 1;
 const NEW: u64 = 2;
 
-/// The next read after these is a thread's first sampled one, which makes its copy.
-const READS_BEFORE_A_SAMPLE: usize = 33;
-
 type Rows = Arc<Memory<u64, u64>>;
 
 fn holding_the_old_value() -> Rows {
     let settings = Settings { local_memory: 1 << 12, ..Settings::default() };
-    let memory = Memory::new(&settings, HotKeyDetector::new(&settings.hot_keys).hot_set());
+    let memory = Memory::new(&settings, Arc::default(), None);
     memory.entries.keep(&KEY, entry(OLD));
     Arc::new(memory)
 }
 
 fn hit(memory: &Rows) -> Option<u64> {
-    memory.entries.hit(&KEY, |_| true)?.0.as_deref().copied()
+    memory.entries.get(&KEY)?.value.as_deref().copied()
 }
 
 fn start_flight(memory: &Rows) -> FlightGuard<u64> {
@@ -45,30 +42,57 @@ fn forget_all(memory: &Rows) {
     memory.forget_all(&Tasks::new("rows".into(), Default::default()));
 }
 
-fn no_copy_outlasts(change: fn(&Rows)) -> bool {
-    let memory = holding_the_old_value();
-    (0..READS_BEFORE_A_SAMPLE).for_each(|_| assert_eq!(hit(&memory), Some(OLD)));
-    race(|| change(&memory), || hit(&memory));
-    hit(&memory) != Some(OLD)
+/// So heavy that it is freed as soon as it may be.
+fn heavy(value: u64) -> Entry<u64> {
+    Entry { size: 1 << 16, ..entry(value) }
+}
+
+/// The reader looks at the value only through a weak pointer, so that this is sound with no safeguard too.
+fn what_a_reader_holds_outlasts(change: fn(&Local<u64, u64>)) -> bool {
+    let (local, old) = (Local::new(1 << 20, Arc::default(), None), heavy(OLD));
+    let value = Arc::downgrade(old.value.as_ref().unwrap());
+    local.keep(&KEY, old);
+    let read = || {
+        local.visit(|tier| {
+            let found = tier.get(local.hash(&KEY), &KEY, None);
+            let holds_it = found.is_some_and(|it| it.with_value(|it| it == Some(&OLD)));
+            // A nested visit must not end this one.
+            local.visit(|_| ());
+            switch();
+            !holds_it || value.strong_count() == 1
+        })
+    };
+    let (_, was_safe) = race(|| change(&local), read);
+    local.size();
+    was_safe && value.strong_count() == 0
 }
 
 #[test]
-fn a_copy_that_is_made_during_a_removal_is_void() {
-    let holds = || no_copy_outlasts(|memory| memory.entries.remove(&KEY));
-    needs(Safeguard::VersionPrecedesCopy, holds);
-    needs(Safeguard::VoidFollowsChange, holds);
+fn an_entry_is_freed_only_after_its_reader_has_left() {
+    let safeguard = Safeguard::FreeingAwaitsReaders;
+    needs(safeguard, || what_a_reader_holds_outlasts(|local| local.remove(&KEY)));
+    needs_in_a_sample(safeguard, || {
+        what_a_reader_holds_outlasts(|local| local.keep(&KEY, entry(NEW)))
+    });
+    needs(safeguard, || what_a_reader_holds_outlasts(|local| _ = local.clear()));
 }
 
 #[test]
-fn a_copy_that_is_made_while_the_entry_is_replaced_is_void() {
-    let holds = || no_copy_outlasts(|memory| memory.entries.keep(&KEY, entry(NEW)));
-    needs(Safeguard::VersionPrecedesCopy, holds);
-    needs(Safeguard::VoidFollowsChange, holds);
-}
-
-#[test]
-fn a_copy_that_is_made_during_a_clear_is_void() {
-    needs(Safeguard::HitChecksEra, || no_copy_outlasts(|memory| _ = memory.entries.clear()));
+fn a_key_is_found_while_it_is_replaced_and_while_its_table_grows() {
+    always(|| {
+        let local = Local::new(1 << 20, Arc::default(), None);
+        let table = |key: &u64| local.hash(key) >> 26;
+        let neighbours = Vec::from_iter((KEY + 1..).filter(|it| table(it) == table(&KEY)).take(5));
+        local.keep(&KEY, entry(OLD));
+        neighbours[1..].iter().for_each(|key| local.keep(key, entry(OLD)));
+        let change = || {
+            local.keep(&neighbours[0], entry(OLD));
+            local.keep(&KEY, entry(NEW));
+        };
+        let value = || local.get(&KEY)?.value.as_deref().copied();
+        let ((), seen) = race(change, || [value(), value()]);
+        seen[0].is_some() && seen[0] <= seen[1] && value() == Some(NEW)
+    });
 }
 
 fn no_flight_keeps_its_result_past(change: fn(&Rows)) -> bool {
@@ -81,7 +105,7 @@ fn no_flight_keeps_its_result_past(change: fn(&Rows)) -> bool {
 
 #[test]
 fn a_flight_that_ends_during_a_change_keeps_nothing() {
-    needs(Safeguard::FencePrecedesRemoval, || no_flight_keeps_its_result_past(forget));
+    needs_in_a_sample(Safeguard::FencePrecedesRemoval, || no_flight_keeps_its_result_past(forget));
     needs_in_a_sample(Safeguard::FencePrecedesRemoval, || {
         no_flight_keeps_its_result_past(forget_all)
     });
@@ -104,7 +128,9 @@ fn no_flight_shows_the_old_value_past(change: fn(&Rows)) -> bool {
 
 #[test]
 fn a_flight_that_starts_during_a_change_shows_later_readers_nothing() {
-    needs(Safeguard::FenceFollowsRemoval, || no_flight_shows_the_old_value_past(forget));
+    needs_in_a_sample(Safeguard::FenceFollowsRemoval, || {
+        no_flight_shows_the_old_value_past(forget)
+    });
     needs_in_a_sample(Safeguard::FenceFollowsRemoval, || {
         no_flight_shows_the_old_value_past(forget_all)
     });

@@ -64,13 +64,13 @@ impl Failures {
         Attempt { in_batch, now }: Attempt,
         has_old_value: bool,
     ) -> Option<Failed> {
-        if error.is_refusal() || matches!(error.scope, Scope::Memory | Scope::Caller) {
+        if error.is_refusal() || matches!(error.scope(), Scope::Memory | Scope::Caller) {
             return None;
         }
         let last = self.0.get().and_then(|failures| failures.peek(name));
         let last = last.filter(|it| now < it.until + 4 * LONGEST_PAUSE && it.in_batch == in_batch);
         let first = if has_old_value { SECOND } else { FIRST_PAUSE };
-        let longest = if error.scope == Scope::Server { SECOND } else { LONGEST_PAUSE };
+        let longest = if error.scope() == Scope::Server { SECOND } else { LONGEST_PAUSE };
         let asked = error.retry_after().unwrap_or_default().min(LONGEST_ASKED);
         let pause = last.map_or(first, |it| (2 * it.pause).clamp(first, longest)).max(asked);
         Some(Failed { error: error.clone(), pause, until: now + pause, in_batch })
@@ -107,14 +107,14 @@ impl Failed {
     pub(crate) fn is_shared(&self) -> bool {
         use ErrorKind::{Origin, Timeout, TooLarge};
         let can_be_told = matches!(self.error.kind(), Origin | Timeout | TooLarge);
-        can_be_told && !self.in_batch && self.error.scope != Scope::Server
+        can_be_told && !self.in_batch && self.error.scope() != Scope::Server
     }
 
     pub(crate) fn to_share(&self) -> Option<Failure> {
         self.is_shared().then(|| {
             let mut message = self.error.to_string();
             message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
-            let (kind, of_key) = (self.error.kind(), self.error.scope == Scope::Key);
+            let (kind, of_key) = (self.error.kind(), self.error.scope() == Scope::Key);
             Failure { kind, of_key, message, pause: self.pause, left: self.pause }
         })
     }

@@ -8,7 +8,7 @@
 //! **Cost:** a hit pays nothing for this. A miss pays one round trip to the store, and a load two.
 //!
 //! ```text
-//! Reader    hit     a fresh local entry, without waiting
+//! Reader    hit     a fresh local entry or the gate's rejection, without waiting
 //!           batch   limits -> catch up if needed -> local tier -> gate -> join the key's flight
 //! Fetcher   fetch   local tier again -> a hot key's copy -> the store: an entry or the lease
 //! Loader    load    a standing failure? -> query -> fill the store -> keep locally unless fenced
@@ -26,7 +26,7 @@ pub(crate) mod explanation;
 pub(crate) mod failures;
 pub(crate) mod fetch;
 pub(crate) mod flight;
-mod hit;
+pub(crate) mod hit;
 pub(crate) mod lease;
 pub(crate) mod load;
 pub(crate) mod lookup;
@@ -60,7 +60,7 @@ pub(crate) struct Reader<K, V> {
     /// The same, unless a read that takes no lease must ask the store.
     pub(crate) hit_policy: ServePolicy,
     pub(crate) admission: Admission,
-    pub(crate) detector: HotKeyDetector<K>,
+    pub(crate) detector: Arc<HotKeyDetector<K, V>>,
     pub(crate) sampler: Sampler<K>,
     /// How each read ended.
     pub(crate) counters: Counters,

@@ -40,7 +40,7 @@ impl<K, V> Unanswered<K, V> {
         let Self { loads, error } = self;
         let is_unexplained = error.kind() == ErrorKind::Origin && error.retry_after().is_none();
         loads.len() > 1
-            && match error.scope {
+            && match error.scope() {
                 Scope::Key => !error.is_refusal() && error.kind() != ErrorKind::Unsupported,
                 Scope::Cache => is_answering && is_unexplained,
                 Scope::Server | Scope::Memory | Scope::Caller => false,
@@ -77,7 +77,7 @@ impl<K: Key, V: Value> Loader<K, V> {
         let (rows, start) = match self.query(&loads, &keys).await {
             Ok(answer) => answer,
             // The batch as a whole was too much, and any one of its keys may not be.
-            Err(error) if error.scope == Scope::Memory => {
+            Err(error) if error.scope() == Scope::Memory => {
                 let error = loads[0].request.tab.refuse(error);
                 return Some(Unanswered { loads, error });
             }

@@ -30,6 +30,7 @@ use super::server::{Request, Server};
 use super::traffic::Traffic;
 use super::url::{Address, Topology, Url};
 use crate::repair::store::Identity;
+use crate::repair::store::redis::Lookout;
 use crate::store::succession::Term;
 
 /// The pause before asking again for keys that are on their way to another shard.
@@ -45,6 +46,7 @@ pub(crate) struct Router {
     pub(crate) hostnames: Mutex<BTreeMap<Address, Address>>,
     pub(crate) by_hostname: std::sync::OnceLock<bool>,
     pub(crate) replicas: Replicas,
+    pub(crate) lookout: Lookout,
     pub(crate) timeout: Duration,
     /// A piece of Lua, and what a test has the scripts say in its place.
     #[cfg(test)]
@@ -62,6 +64,7 @@ impl Router {
             hostnames: Mutex::default(),
             by_hostname: Default::default(),
             replicas: Replicas::default(),
+            lookout: Lookout::new(),
             timeout,
             #[cfg(test)]
             rewrite: Default::default(),

@@ -24,6 +24,13 @@ impl Script {
         Self { hash, source, needs_room, runs_once: false }
     }
 
+    /// Puts Lua before all else, which answers the commonest calls without the rest's work. Unless it
+    /// writes, it must start with a write that changes nothing, as any script does.
+    pub(crate) fn after_shortcut(self, shortcut: &str) -> Self {
+        let source = format!("do\n{shortcut}end\n{}", self.source);
+        Self { hash: redis::Script::new(&source).get_hash().into(), source, ..self }
+    }
+
     #[cfg(test)]
     pub(crate) fn rewritten(&self, from: &str, to: &str) -> Self {
         let source = self.source.replace(from, to);
@@ -33,7 +40,7 @@ impl Script {
 
 /// Declares scripts, each from the named files in the `lua` folder beside the calling file.
 macro_rules! scripts {
-    ($($name:ident: $($file:literal)+, needs_room = $needs_room:literal $(, runs_once = $once:literal)?;)*) => {$(
+    ($($name:ident: $($file:literal)+, needs_room = $needs_room:literal $(, runs_once = $once:literal)? $(, shortcut = $shortcut:literal)?;)*) => {$(
         static $name: std::sync::LazyLock<$crate::redis::script::Script> =
             std::sync::LazyLock::new(|| {
                 let parts = [$(include_str!(concat!("lua/", $file, ".lua"))),+];
@@ -41,6 +48,7 @@ macro_rules! scripts {
                     $(runs_once: $once,)?
                     ..$crate::redis::script::Script::new($needs_room, &parts)
                 }
+                $(.after_shortcut(include_str!(concat!("lua/", $shortcut, ".lua"))))?
             });
     )*};
 }

@@ -7,7 +7,8 @@
 //! again of every change that it may lack. Where that cannot be shown, what it holds is dropped.
 //!
 //! **Cost:** each node remembers its last 50,000 changes, reports to the feed's server once in every
-//! `max_lag`, and moves a mark on each shard up to four times as often while the feed grows.
+//! `max_lag`, and moves a mark on each shard up to four times as often while the feed grows. While the
+//! feed is quiet, it reports a tenth as often.
 //!
 //! There are two steps, and the second rests on the first.
 //!
@@ -56,6 +57,11 @@ impl RepairOptions {
     /// How long a node that is in touch may take to notice a roll call and answer it.
     fn patience(&self) -> Duration {
         self.discovery + self.max_lag
+    }
+
+    /// A feed that has not moved for this long is quiet, and its nodes then report only this often.
+    fn quiet(&self) -> Duration {
+        (10 * self.max_lag).min(Duration::from_secs(10))
     }
 }
 

@@ -83,10 +83,13 @@ impl Shards {
             let upset = timeout(pause, self.witness.upset.notified()).await.is_ok();
             let (primaries, seen) = (self.store.primaries(), self.witness.seen().position);
             self.checks.lock().retain(|primary, _| primaries.contains(primary));
+            // A lone primary holds the feed, each read of which shows whether its server has changed.
+            let between = if primaries.len() == 1 { 30 } else { 4 } * self.options.max_lag;
             let is_due = |primary: &&String| {
-                self.sound.lock().get(*primary).is_none_or(|it| {
-                    upset || it.mark != seen || it.visited.elapsed() >= 4 * self.options.max_lag
-                })
+                self.sound
+                    .lock()
+                    .get(*primary)
+                    .is_none_or(|it| upset || it.mark != seen || it.visited.elapsed() >= between)
             };
             let due = Vec::from_iter(primaries.iter().filter(is_due));
             let tended = join_all(due.into_iter().map(|primary| self.tend(primary))).await;

@@ -32,6 +32,11 @@ pub(crate) fn needs_in_a_sample(safeguard: Safeguard, holds: fn() -> bool) {
     compare(safeguard, holds, || PctScheduler::new_from_seed(1, 2, 1000));
 }
 
+/// Expects `holds` to be true in a seeded sample of the orders, where no safeguard can be removed.
+pub(crate) fn always(holds: fn() -> bool) {
+    assert_eq!(count_broken(PctScheduler::new_from_seed(1, 3, 2000), holds), 0);
+}
+
 /// An entry that stays fresh throughout a test.
 pub(crate) fn entry(value: u64) -> Entry<u64> {
     let (fresh_ms, keep_ms) = (60_000, 60_000);

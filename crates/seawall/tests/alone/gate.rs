@@ -248,3 +248,29 @@ async fn a_followed_origin_cannot_have_a_counting_filter() {
     let refusal = counting.follower(&seawall::Follower::alone()).build().await.err().unwrap();
     assert!(refusal.kind() == ErrorKind::Config && refusal.to_string().contains("kind"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lone_node_rejects_without_waiting_and_counts_each_key_once() {
+    use futures_util::FutureExt;
+
+    let table = Table::with_rows([1]);
+    let filter = FilterOptions::default().trust(true).verify_rate(0.0);
+    let cache = ready(builder(&table).filter(filter)).await;
+    read(&cache, 1).await;
+    let allocations = allocation_counter::measure(|| {
+        for key in [2, 3, 4] {
+            assert_eq!(
+                cache.lookup(&key).now_or_never().unwrap().unwrap().source(),
+                Source::Filter
+            );
+        }
+    });
+    // One for each key's spelling, and perhaps a thread's counters and the sketch of hot keys.
+    assert!(allocations.count_total < 12, "{allocations:?}");
+    let batch = cache.get_many(&[1, 5, 6]).now_or_never().unwrap().unwrap();
+    assert_eq!(batch.iter().map(Option::is_some).collect::<Vec<_>>(), [true, false, false]);
+    assert_eq!(cache.with_local(&1, |row| row.cloned()), Some(Some("v1".into())));
+    assert_eq!(cache.with_local(&2, |row| row.cloned()), None);
+    let stats = cache.stats();
+    assert_eq!((stats.reads, stats.rejected, stats.local_hits, table.queries()), (8, 5, 2, 1));
+}

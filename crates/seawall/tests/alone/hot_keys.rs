@@ -30,7 +30,9 @@ async fn read_at(cache: &Echo, rates: &[(u64, u64)], millis: u64) {
 
 #[tokio::test(start_paused = true)]
 async fn a_key_at_the_threshold_is_listed_within_a_second_whenever_it_starts() {
-    for (start, local_memory) in [(0, 1 << 20), (10, 1 << 20), (190, 0), (3_600_070, 1 << 20)] {
+    for (start, local_memory) in
+        [(1, 1 << 20), (15, 1 << 20), (195, 1 << 20), (190, 0), (3_600_075, 1 << 20)]
+    {
         let cache = echo().local_memory(local_memory).build().await.unwrap();
         pause(start).await;
         read_at(&cache, &[(1, 500), (2, 400), (3, 2000)], 800).await;
@@ -94,9 +96,7 @@ async fn survivors_of_a_scan(cache: &Echo, keys: [u64; 3]) -> [bool; 3] {
         }
     }
     assert!(cache.stats().local_bytes <= 100_000);
-    // A new thread has no copies of its own, so it sees what the tier holds.
-    let held = || keys.map(|key| cache.lookup_local(&key).is_some());
-    std::thread::scope(|scope| scope.spawn(held).join().unwrap())
+    keys.map(|key| cache.lookup_local(&key).is_some())
 }
 
 #[tokio::test(start_paused = true)]
@@ -139,11 +139,24 @@ async fn a_declared_key_is_hot_unread_and_is_still_invalidated() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn sampling_a_known_key_allocates_nothing() {
+async fn hits_allocate_nothing_at_any_rate() {
     let echo = async |key: String| Ok::<_, OriginError>(Some(key));
     let cache = Cache::builder("text", echo).build().await.unwrap();
-    cache.get("key").await.unwrap();
-    let hit = || assert!(cache.get("key").now_or_never().is_some());
-    (0..1000).for_each(|_| hit());
-    assert_eq!(allocation_counter::measure(|| (0..1000).for_each(|_| hit())).count_total, 0);
+    let keys = Vec::from_iter((0..300).map(|key| key.to_string()));
+    cache.get_many(&keys).await.unwrap();
+    let hit = |turn: usize| assert!(cache.get(&*keys[turn % 300]).now_or_never().is_some());
+    hit(0);
+    for hits_in_a_slot in [1, 100, 5000, 40_000, 10, 0, 300] {
+        let allocations = allocation_counter::measure(|| (0..hits_in_a_slot).for_each(hit));
+        assert_eq!(allocations.count_total, 0, "at {hits_in_a_slot}");
+        pause(200).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_is_only_hit_is_pinned_with_nobody_asking() {
+    let cache = echo().local_memory(100_000).build().await.unwrap();
+    read_at(&cache, &[(1, 1000)], 1000).await;
+    pause(2000).await;
+    assert_eq!(survivors_of_a_scan(&cache, [1, 2, 3]).await, [true, false, false]);
 }

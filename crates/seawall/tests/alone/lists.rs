@@ -193,7 +193,7 @@ async fn an_empty_group_is_one_query_until_it_gains_a_row() {
 async fn a_flood_of_groups_takes_a_quarter_of_the_permits_and_pushes_out_no_real_one() {
     let table = scored(3);
     let budget = Budget::builder("db").concurrency(16).wait(60 * SECOND).build().unwrap();
-    let (_, list) = start(unfiltered(&table).budget(budget), &table, 8).await;
+    let (_, list) = start(unfiltered(&table).budget(budget).jitter(0.0), &table, 8).await;
     keys(&list, "a", 0, 1).await;
     keys(&list, "first", 0, 1).await;
     table.set_delay(1);

@@ -138,13 +138,11 @@ async fn extreme_ttls_work_or_are_refused_by_name() {
 async fn a_hit_allocates_nothing_and_expires_on_the_real_clock() {
     let echo = |key: String| async move { Ok::<_, OriginError>(Some(key)) };
     let brief = |key: &String, _: &String| (key == "brief").then_some(Duration::from_millis(20));
-    let cache = Cache::builder("text", echo).ttl_with(brief);
-    let cache =
-        cache.hot_keys(seawall::HotKeyOptions::default().detect(false)).build().await.unwrap();
+    let cache = Cache::builder("text", echo).ttl_with(brief).build().await.unwrap();
     cache.get("lasting").await.unwrap();
     let hit = || assert!(cache.get("lasting").now_or_never().unwrap().unwrap().is_some());
-    // A thread's first hits make its own copy.
-    (0..100).for_each(|_| hit());
+    // A thread's first hit sets up its counters.
+    hit();
     let allocations = allocation_counter::measure(|| (0..1000).for_each(|_| hit()));
     cache.get("brief").await.unwrap();
     assert_eq!(allocations.count_total, 0);

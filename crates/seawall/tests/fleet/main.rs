@@ -12,6 +12,7 @@ mod limits;
 mod lists;
 mod managed;
 mod outages;
+mod quiet;
 mod repair;
 mod revisions;
 mod setbacks;

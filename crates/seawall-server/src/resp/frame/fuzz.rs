@@ -1,6 +1,6 @@
 //! What must hold for any bytes. The fuzz target `resp` and a property test both run it.
 
-use super::{Fault, Parser};
+use super::{Fault, Parser, plain_get};
 
 type Command = Vec<Vec<u8>>;
 
@@ -10,6 +10,13 @@ pub(crate) fn check(data: &[u8]) {
     let limit = if *limit < 128 { usize::from(*limit) + 1 } else { 1 << 20 };
     let whole = read_all(input, input.len(), limit);
     assert_eq!(whole, read_all(input, usize::from(*piece % 16) + 1, limit));
+    for rest in (0..input.len()).map(|start| &input[start..]) {
+        let Some((key, length)) = plain_get(rest) else { continue };
+        let mut parser = Parser::default();
+        let words = parser.parse(rest, usize::MAX / 2).ok().flatten();
+        assert!(words.is_some_and(|it| it.len() == 2 && it.is(0, "get") && &it[1] == key));
+        assert_eq!(parser.finish(), length);
+    }
 }
 
 /// The commands of `input` as it arrives `piece` bytes at a time, and the fault that ends them.

@@ -66,6 +66,12 @@ impl Parser {
         }
     }
 
+    /// Whether it has yet to see any of the next command.
+    #[inline]
+    pub(super) fn is_between_commands(&self) -> bool {
+        self.at == 0
+    }
+
     /// Moves on to the next command, and gives the length of this one.
     #[inline]
     pub(super) fn finish(&mut self) -> usize {
@@ -124,6 +130,19 @@ impl Parser {
         self.missing = Some(0);
         Ok(())
     }
+}
+
+/// The argument and the length of the command at the start of `input`, if that is a whole `GET` as client
+/// libraries send it. [`Parser`] would make the same of it.
+#[inline(always)]
+pub(super) fn plain_get(input: &[u8]) -> Option<(&[u8], usize)> {
+    let start = input.first_chunk()?;
+    if start != b"*2\r\n$3\r\nGET\r\n$" && start != b"*2\r\n$3\r\nget\r\n$" {
+        return None;
+    }
+    let (size, start) = length(input, start.len()).ok()??;
+    let (word, rest) = input[start..].split_at_checked(size)?;
+    rest.starts_with(b"\r\n").then_some((word, start + size + 2))
 }
 
 /// The number that starts at `start`, and where its line ends.
@@ -272,7 +291,7 @@ mod tests {
         #[test]
         fn the_pieces_that_input_comes_in_do_not_matter(
             knobs: [u8; 2],
-            text in r#"(\*[0-2]\r\n(\$1\r\n[a\r]\r\n){0,2}|[ab '"\\]{0,6}\r?\n|[*$1\r\n]){0,8}"#,
+            text in r#"(\*2\r\n\$3\r\nGET\r\n\$0?[12]\r\na?|\*[0-2]\r\n(\$1\r\n[a\r]\r\n){0,2}|[ab '"\\]{0,6}\r?\n|[*$1\r\n]){0,8}"#,
         ) {
             check(&[&knobs, text.as_bytes()].concat());
         }

@@ -3,6 +3,7 @@
 mod clients;
 mod commands;
 mod computed;
+mod hits;
 mod limits;
 mod pipelines;
 mod ranges;

@@ -8,6 +8,7 @@ use crate::safeguard::Safeguard;
 
 const PAUSE_MS: u64 = 600;
 const MUSTER_MS: u64 = 2000;
+const PLAN_LIFE_MS: u64 = 200;
 const SILENCE_MS: u64 = SILENCE.as_millis() as u64;
 
 #[derive(Clone, Default)]
@@ -20,6 +21,30 @@ pub(crate) struct BudgetModel {
     server: u64,
     next_server: u64,
     holders: BTreeMap<u64, Holder>,
+    /// When the plan was made, if there is one to follow.
+    planned_at: Option<u64>,
+    fleet: Fleet,
+}
+
+/// The limits that the last survey found, and the sums over all nodes.
+#[derive(Clone, Copy, Default)]
+struct Fleet {
+    nodes: u32,
+    concurrency: u32,
+    rate: u32,
+    slots: u32,
+    mint: u64,
+    room: u64,
+    starved: u32,
+}
+
+/// One node's part of the plan.
+#[derive(Clone, Copy, Default)]
+struct Part {
+    rank: u32,
+    slots: u32,
+    /// What the node wanted then.
+    want: u32,
 }
 
 #[derive(Clone)]
@@ -28,6 +53,7 @@ struct Holder {
     /// With the most that the node may now hold, in place of what it said that it held.
     report: Report,
     grant: Grant,
+    part: Part,
 }
 
 impl BudgetModel {
@@ -48,40 +74,37 @@ impl BudgetModel {
             (self.run, self.pot) = (0, 0);
         }
         if self.run == 0 || now.abs_diff(self.last) > PAUSE_MS {
-            (self.run, self.expected) = (now, 0);
+            (self.run, self.expected, self.planned_at) = (now, 0, None);
         }
         self.last = now;
         if report.run != self.run {
             self.expected = self.expected.max(report.nodes);
             self.pot = if report.run == 0 { self.pot } else { 0 };
         }
-        self.holders
-            .retain(|_, it| now.abs_diff(it.seen) <= SILENCE_MS + it.report.longest_call_ms);
-        self.holders.remove(&report.node);
-
-        let (mut live, mut slots_taken, mut mint_taken, mut room_taken) = (vec![*report], 0, 0, 0);
-        for Holder { seen, report: other, .. } in self.holders.values() {
-            if other.leaving || now.abs_diff(*seen) > SILENCE_MS {
-                slots_taken += other.slots.min(other.want);
-                continue;
-            }
-            live.push(*other);
-            slots_taken += other.slots;
-            mint_taken += other.mint;
-            room_taken += other.room;
-        }
-        live.sort_by_key(|it| it.node);
-        let concurrency = live.iter().map(|it| it.concurrency).min().unwrap_or(0);
-        let rate = live.iter().map(|it| it.rate).filter(|rate| *rate > 0).min().unwrap_or(0);
+        let before = self.holders.remove(&report.node);
+        let (part, planned, mustering) =
+            match before.filter(|it| self.may_follow_plan(it, report, now)) {
+                Some(Holder { report: before, part, .. }) => {
+                    self.fleet.subtract(&before);
+                    let more = if part.want <= part.slots {
+                        report.want.saturating_sub(part.slots)
+                    } else {
+                        0
+                    };
+                    (part, part.slots + more.min((self.fleet.concurrency / 16).max(1)), false)
+                }
+                None => {
+                    let (part, mustering) = self.survey(report, now);
+                    (part, part.slots, mustering)
+                }
+            };
+        let Fleet { nodes, concurrency, rate, starved: rivals, .. } = self.fleet;
+        let Fleet { slots: slots_taken, mint: mint_taken, room: room_taken, .. } = self.fleet;
         let whole = u64::from(rate) * TOKEN as u64;
-        let present = live.iter().filter(|it| it.run == self.run).count() as u32;
-        let mustering = now.abs_diff(self.run) < MUSTER_MS && present < self.expected;
-        let nodes = (live.len() as u32).max(if mustering { self.expected } else { 0 });
-        let rank = live.iter().position(|it| it.node == report.node).unwrap_or(0);
-        let equal_slots = concurrency / nodes + u32::from((rank as u32) < concurrency % nodes);
+        let equal_slots = concurrency / nodes + u32::from(part.rank < concurrency % nodes);
 
         let target = match report.slots {
-            _ if !mustering => divide(concurrency, &live, now)[rank],
+            _ if !mustering => planned,
             0 if report.run == 0 => equal_slots,
             held => held.min(concurrency),
         };
@@ -102,15 +125,67 @@ impl BudgetModel {
         let room = report.room + tokens;
         self.pot = (self.pot - tokens).min(spare.saturating_sub(room));
 
-        let rivals = live.iter().filter(|it| it.starved && it.node != report.node).count() as u32;
         let (run, pot) = (self.run, self.pot);
         let grant =
             Grant { run, nodes, concurrency, rate, slots, equal_slots, mint, tokens, pot, rivals };
         let (slots, mint) = (slots.max(report.slots).max(report.running), mint.max(report.mint));
         let want = if report.leaving { report.running } else { report.want };
         let report = Report { slots, mint, room, want, ..*report };
-        self.holders.insert(report.node, Holder { seen: now, report, grant });
+        self.fleet.add(&report);
+        self.holders.insert(report.node, Holder { seen: now, report, grant, part });
         grant
+    }
+
+    fn may_follow_plan(&self, before: &Holder, report: &Report, now: u64) -> bool {
+        let life = PLAN_LIFE_MS.min(self.fleet.nodes.into());
+        let holds =
+            |at: u64| (at..at + life).contains(&now) && at.abs_diff(before.seen) <= SILENCE_MS;
+        self.planned_at.is_some_and(holds)
+            && report.run == self.run
+            && !(report.leaving || before.report.leaving)
+            && (report.concurrency, report.rate) == (before.report.concurrency, before.report.rate)
+    }
+
+    /// Makes a new plan, with the sums of the other nodes. Gives the caller's part, and whether some nodes
+    /// that are expected are missing.
+    fn survey(&mut self, report: &Report, now: u64) -> (Part, bool) {
+        self.holders
+            .retain(|_, it| now.abs_diff(it.seen) <= SILENCE_MS + it.report.longest_call_ms);
+        let (mut live, mut fleet) = (vec![*report], Fleet::default());
+        for Holder { seen, report: other, .. } in self.holders.values() {
+            if other.leaving || now.abs_diff(*seen) > SILENCE_MS {
+                fleet.slots += other.slots.min(other.want);
+            } else {
+                live.push(*other);
+                fleet.add(other);
+            }
+        }
+        live.sort_by_key(|it| it.node);
+        fleet.concurrency = live.iter().map(|it| it.concurrency).min().unwrap_or(0);
+        fleet.rate = live.iter().map(|it| it.rate).filter(|rate| *rate > 0).min().unwrap_or(0);
+        let present = live.iter().filter(|it| it.run == self.run).count() as u32;
+        let mustering = now.abs_diff(self.run) < MUSTER_MS && present < self.expected;
+        fleet.nodes = (live.len() as u32).max(if mustering { self.expected } else { 0 });
+        (self.fleet, self.planned_at) = (fleet, (!mustering && !report.leaving).then_some(now));
+
+        let mut own = Part::default();
+        for ((it, slots), rank) in live.iter().zip(divide(fleet.concurrency, &live, now)).zip(0..) {
+            let part = Part { rank, slots, want: it.want };
+            *self.holders.get_mut(&it.node).map_or(&mut own, |holder| &mut holder.part) = part;
+        }
+        (own, mustering)
+    }
+}
+
+impl Fleet {
+    fn add(&mut self, node: &Report) {
+        (self.slots, self.mint) = (self.slots + node.slots, self.mint + node.mint);
+        (self.room, self.starved) = (self.room + node.room, self.starved + u32::from(node.starved));
+    }
+
+    fn subtract(&mut self, node: &Report) {
+        (self.slots, self.mint) = (self.slots - node.slots, self.mint - node.mint);
+        (self.room, self.starved) = (self.room - node.room, self.starved - u32::from(node.starved));
     }
 }
 

@@ -80,7 +80,8 @@ mod tests {
             let rate = [0, 7, 2000, MAX_RATE][scale];
             let tokens = || prop_oneof![Just(0), 0..=u64::from(rate) * TOKEN as u64 / 2];
             let slots = || prop_oneof![Just(0), 0..=concurrency];
-            let elapsed = prop_oneof![30 => 0..150i64, 2 => 500..2500i64, 1 => -900..0i64];
+            let elapsed =
+                prop_oneof![30 => 0..3i64, 30 => 0..150i64, 2 => 500..2500i64, 1 => -900..0i64];
             let holds = (slots(), slots(), tokens(), tokens(), tokens(), any::<bool>());
             let step = (elapsed, 0..40u8, 1..6u64, holds).prop_map(move |drawn| {
                 let (elapsed, mishap, node, (running, want, room, give, ask, starved)) = drawn;
@@ -112,7 +113,7 @@ mod tests {
         let script =
             SHARE.rewritten("local now = ", "local now = 0 + table.remove(ARGV, #ARGV - 2) or ");
         let script = script.rewritten("local run = ", "table.remove(ARGV)\nlocal run = ");
-        let script = script.rewritten("MUSTER + longest_call", "3600000 + longest_call");
+        let script = script.rewritten("MUSTER + book.longest", "3600000 + book.longest");
         let mut runner = TestRunner::deterministic();
         for case in 0..60 {
             let (mut model, mut now, mut key) =

@@ -114,6 +114,25 @@ impl Gate {
         }
     }
 
+    /// Rejects the key and notes that, if the mirror alone can, it is not picked to be verified, and `also`
+    /// agrees. It does not wait for a writer.
+    pub(crate) fn rejects_at_once(
+        &self,
+        name: &str,
+        now: Moment,
+        also: impl FnOnce() -> bool,
+    ) -> bool {
+        let Some(state) = self.state.try_read() else { return false };
+        let Some(live) = state.live.as_ref().filter(|_| !state.lags()) else { return false };
+        let is_rejected = live.contains(name, &FilterAnswers::NONE) == Some(false)
+            && state.is_rejecting()
+            && self.verifier.passes_over(name, now, also);
+        if is_rejected {
+            live.observe_absent(false);
+        }
+        is_rejected
+    }
+
     /// The image to ask about keys, if this node has no mirror.
     pub(crate) fn remote_image(&self) -> Option<Arc<Image>> {
         match &self.state.read().live.as_ref()?.body {

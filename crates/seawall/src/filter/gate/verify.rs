@@ -16,7 +16,8 @@ const REMEMBERED: usize = 1 << 14;
 const MAX_SUSPECTS: usize = 1024;
 
 pub(super) struct Verifier {
-    rate: Option<Rate>,
+    /// With the whole burst, and with half.
+    rates: Option<(Rate, Rate)>,
     full_at: AtomicI64,
     /// Tags of lately rejected keys, each overwriting whatever had its slot.
     seen: Box<[AtomicU32]>,
@@ -27,7 +28,7 @@ pub(super) struct Verifier {
 impl Verifier {
     pub(super) fn new(per_second: f64) -> Self {
         Self {
-            rate: Rate::per_second(per_second),
+            rates: Rate::per_second(per_second).map(|rate| (rate, rate.with_half_the_burst())),
             full_at: AtomicI64::new(0),
             seen: (0..REMEMBERED).map(|_| AtomicU32::new(0)).collect(),
             seed: fastrand::u64(..),
@@ -35,15 +36,30 @@ impl Verifier {
         }
     }
 
-    /// A key that someone keeps asking for is likelier to exist than one in a flood of guesses,
-    /// so half of the bucket is kept for keys that were rejected before.
     pub(super) fn picks(&self, name: &str, now: Moment) -> bool {
-        let Some(rate) = self.rate else { return false };
-        let tag = KeyHash::new(name.as_bytes(), self.seed).tag();
-        let repeated = self.seen[tag as usize % REMEMBERED].swap(tag, Relaxed) == tag;
-        let rate = if repeated { rate } else { rate.with_half_the_burst() };
+        let Some((rate, seen, tag)) = self.rate_for(name) else { return false };
+        seen.store(tag, Relaxed);
         let take = |full_at| rate.take(Moment(full_at), now).ok().map(|next| next.0);
         self.full_at.fetch_update(Relaxed, Relaxed, take).is_ok()
+    }
+
+    /// Remembers the key, if [`picks`](Self::picks) would not pick it and `also` agrees.
+    pub(super) fn passes_over(&self, name: &str, now: Moment, also: impl FnOnce() -> bool) -> bool {
+        let Some((rate, seen, tag)) = self.rate_for(name) else { return also() };
+        let passes = rate.take(Moment(self.full_at.load(Relaxed)), now).is_err() && also();
+        if passes {
+            seen.store(tag, Relaxed);
+        }
+        passes
+    }
+
+    /// A key that someone keeps asking for is likelier to exist than one in a flood of guesses,
+    /// so half of the bucket is kept for keys that were rejected before. Gives the key's slot and tag too.
+    fn rate_for(&self, name: &str) -> Option<(Rate, &AtomicU32, u32)> {
+        let (whole, half) = self.rates?;
+        let tag = KeyHash::new(name.as_bytes(), self.seed).tag();
+        let seen = &self.seen[tag as usize % REMEMBERED];
+        Some((if seen.load(Relaxed) == tag { whole } else { half }, seen, tag))
     }
 
     /// `still` is asked under the lock, so that an add cannot pass between it and the record.

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use tokio::time::{Duration, Instant, sleep};
 
-use super::{FilterSync, TICK};
+use super::{FilterSync, REST, TICK};
 use crate::filter::gate::Tallies;
 use crate::filter::store::{Catalog, Image};
 use crate::{Error, ErrorKind, Key, Value};
@@ -25,7 +25,9 @@ pub(super) struct CatalogView {
     pub(super) tallies: Tallies,
     /// The store's clock at the last visit.
     pub(super) now_ms: u64,
-    revision: u64,
+    /// The next visit may come only after a [`REST`], which a lease must outlast.
+    pub(super) rests: bool,
+    pub(super) revision: u64,
     stands_aside_until: Instant,
 }
 
@@ -36,9 +38,14 @@ impl CatalogView {
             catalog: Catalog::default(),
             tallies: Tallies::default(),
             now_ms: 0,
+            rests: false,
             revision: 0,
             stands_aside_until: Instant::now(),
         }
+    }
+
+    pub(super) fn lease(&self) -> Duration {
+        if self.rests { LEASE + REST } else { LEASE }
     }
 
     /// Gives up the lease for a while, so that a node that is better placed can take it.
@@ -56,7 +63,7 @@ impl CatalogView {
 
 impl<K: Key, V: Value> FilterSync<'_, K, V> {
     pub(super) async fn visit(&self, view: &mut CatalogView) -> Result<(), Error> {
-        let lease = (Instant::now() >= view.stands_aside_until).then_some(LEASE);
+        let lease = (Instant::now() >= view.stands_aside_until).then(|| view.lease());
         let visit = self.store.visit(self.upkeep.feed.node, lease).await?;
         (view.keeper, view.now_ms) = (visit.keeper, visit.now_ms);
         if std::mem::replace(&mut view.revision, visit.revision) != visit.revision {
@@ -69,10 +76,10 @@ impl<K: Key, V: Value> FilterSync<'_, K, V> {
     }
 
     /// Renews the lease for as long as a round takes.
-    pub(super) async fn keep_renewing(&self) -> Infallible {
+    pub(super) async fn keep_renewing(&self, lease: Duration) -> Infallible {
         loop {
             sleep(LEASE / 4).await;
-            let _ = self.store.visit(self.upkeep.feed.node, Some(LEASE)).await;
+            let _ = self.store.visit(self.upkeep.feed.node, Some(lease)).await;
         }
     }
 

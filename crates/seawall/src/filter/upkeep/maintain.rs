@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use seawall_filter::{Filter, KeyHash};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::catalog_view::CatalogView;
-use super::{FilterSync, Round, TICK};
+use super::{FilterSync, REST, Round, TICK};
 use crate::feed::{Change, Event, FeedCursor, FeedPosition};
 use crate::filter::gate::{Soundness, Tallies};
 use crate::filter::store::{FetchedBlocks, Image, LOST, SplitId, all};
@@ -31,9 +31,16 @@ struct FillSample {
 impl<K: Key, V: Value> FilterSync<'_, K, V> {
     pub(super) async fn maintain(&self) {
         let (upkeep, mut failing, mut sampled) = (self.upkeep, false, FillSample::default());
+        let mut calm = (None, Instant::now());
         for round in 1.. {
+            let now = self.calm_state().await.filter(|_| !failing);
+            if now.is_none() || now != calm.0 {
+                calm = (now, Instant::now());
+            }
+            let rests = calm.1.elapsed() >= REST;
             if upkeep.feed.epoch().is_some() {
                 let mut view = self.view.lock().await;
+                view.rests = rests;
                 let outcome = self.round(&mut view, round).await;
                 if let (Err(error), false) = (&outcome, failing) {
                     tracing::warn!(cache = %upkeep.cache, "the filter cannot be kept up to date in Redis: {error}");
@@ -46,7 +53,28 @@ impl<K: Key, V: Value> FilterSync<'_, K, V> {
             let wanting =
                 upkeep.gate.live_filter().is_none_or(|it| it.soundness == Soundness::Behind);
             sleep(if wanting && !failing { TICK / 4 } else { TICK }).await;
+            let rested = Instant::now() + REST;
+            while rests && !failing && Instant::now() < rested && self.calm_state().await == calm.0
+            {
+                sleep(TICK).await;
+            }
         }
+    }
+
+    /// Where the feed and the catalog stand, if this node has a sound mirror of a whole image that lacks
+    /// nothing. A round can then do nothing but find that Redis has lost a part of the image.
+    async fn calm_state(&self) -> Option<(FeedPosition, u64)> {
+        let (gate, view) = (&self.upkeep.gate, self.view.lock().await);
+        let (live, heard, image) =
+            (gate.live_filter()?, gate.cursor()?.position, self.current(&view)?);
+        let is_calm = self.upkeep.feed.epoch().is_some()
+            && (live.soundness, live.image, live.generation)
+                == (Soundness::Sound, None, image.generation)
+            && image.through >= heard.number
+            && image.lost().next().is_none()
+            && view.catalog.garbage.is_empty()
+            && self.draft.lock().is_none();
+        is_calm.then_some((heard, view.revision))
     }
 
     async fn round(&self, view: &mut CatalogView, round: u64) -> Result<(), Error> {
@@ -55,6 +83,7 @@ impl<K: Key, V: Value> FilterSync<'_, K, V> {
             return Ok(());
         }
         self.carry_over(view).await?;
+        let lease = view.lease();
         // A shard that is down stops only the steps that need it.
         let work = async {
             let checked = self.check_seals(view, round).await;
@@ -65,7 +94,7 @@ impl<K: Key, V: Value> FilterSync<'_, K, V> {
         tokio::select! {
             biased;
             outcome = work => outcome,
-            never = self.keep_renewing() => match never {},
+            never = self.keep_renewing(lease) => match never {},
         }
     }
 

@@ -31,6 +31,9 @@ use crate::{Error, ErrorKind, FilterOptions, Key, Value};
 /// How often a node reads the catalog, and the keeper does its round.
 const TICK: Duration = Duration::from_millis(500);
 
+/// Once nothing has changed for this long, a node with a mirror does so only this often.
+const REST: Duration = Duration::from_secs(10);
+
 /// Keeps one node's gate supplied with a filter.
 pub(crate) struct FilterUpkeep<K, V> {
     pub(crate) cache: Name,

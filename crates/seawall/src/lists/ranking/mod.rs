@@ -40,9 +40,6 @@ use crate::tasks::Tasks;
 use crate::write::outbox::Outbox;
 use crate::{Budget, Error, Key, ListStats, OriginError, Score, Value};
 
-/// What the largest page of short keys weighs.
-const LARGE_WINDOW: u64 = 2 << 20;
-
 /// What a list needs of the cache whose rows it ranks.
 pub(crate) struct ListHandles<K, V> {
     pub(crate) rows: Arc<Reader<K, V>>,
@@ -101,7 +98,7 @@ impl<K: Key, V: Value> Ranking<K, V> {
             store,
             lane: Lane::open(&cache.budget, Owner::List, &spec.name, None),
             failures: Failures::default(),
-            local: Local::new(cache.local_memory / 8, LARGE_WINDOW, Arc::new(|_| None)),
+            local: Local::new(cache.local_memory / 8, Arc::default(), None),
             flights: Flights::new(),
             fills: Flights::new(),
             syncing: tokio::sync::Mutex::new(Ok(())),

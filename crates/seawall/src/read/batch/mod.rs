@@ -222,7 +222,7 @@ impl<K: Key, V: Value> Reader<K, V> {
             let instead = (decision == Decision::LoadIfFree && self.fetcher.pacer.is_paused(now))
                 .then(|| self.decide(&entry, Occasion::LoadFailed, caller, now));
             if let Some(found) = instead.unwrap_or(decision).answer(&entry, Source::Local, now) {
-                self.refresh(|| key.key.clone(), &entry, decision, asker);
+                self.refresh(|| key.key.clone(), entry.version, decision, asker);
                 self.sampler.offer(|| key.key.clone());
                 return Looked::Found(found);
             }

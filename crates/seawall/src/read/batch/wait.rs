@@ -138,7 +138,7 @@ impl<K: Key, V: Value> Reader<K, V> {
         // A nested computation needs no permit, so the want of one is not its concern.
         let is_nested = asker.is_some_and(Asker::is_nested);
         let is_starters =
-            |error: &Error| error.scope == Scope::Caller || (is_nested && error.is_refusal());
+            |error: &Error| error.scope() == Scope::Caller || (is_nested && error.is_refusal());
         match (waited.await, start) {
             (Waited::Answer(Ok(mut found)), Start::ByAnother) => {
                 found.shared = true;

@@ -192,6 +192,18 @@ impl ServePolicy {
             }
     }
 
+    /// Whether [`decide`] would say [`Serve`](Decision::Serve) of a cached value, whatever it drew. This
+    /// takes a few comparisons, and is true of most hits.
+    #[inline(always)]
+    pub(crate) fn plainly_serves(&self, entry: &Candidate, situation: Situation) -> bool {
+        entry.kind == Kind::Value
+            && !entry.void
+            && entry.flaw.is_none()
+            && !self.needs_catch_up(Kind::Value)
+            && situation.now < situation.trusted_until.min(entry.life.fresh_until)
+            && !early_refresh::is_near(&entry.life, situation.now)
+    }
+
     /// Whether an entry with this flaw is of no use even as a fallback.
     fn voids(&self, flaw: Flaw, kind: Kind) -> bool {
         match (flaw, kind) {

@@ -211,3 +211,19 @@ fn an_outdated_value_is_served_while_it_is_replaced() {
         (STRICT, absence, Cached(None), caught_up(1), Serve),
     ]);
 }
+
+#[test]
+fn what_is_plainly_served_is_served_whatever_is_drawn() {
+    let mut plain = 0;
+    for policy in [SAFE, LOCAL, STRICT, ALONE] {
+        for entry in [VALUE, ABSENCE, VOID, UNSTORED, SUSPECT, OUTDATED, CUT_SHORT] {
+            let situations = (0..220).flat_map(|now| [behind(now), silent(now)]);
+            for situation in situations.filter(|it| policy.plainly_serves(&entry, *it)) {
+                assert_eq!(decide(&policy, entry, Cached(NO_DRAW_EXPECTED), situation), Serve);
+                plain += 1;
+            }
+        }
+    }
+    // Three policies and three entries, for 70 seconds with the feed and 20 without.
+    assert_eq!(plain, 3 * 3 * 90);
+}

@@ -23,7 +23,10 @@ impl Witness {
     /// Keeps the node on the roll, greets new members, and sees a roll call to its end.
     pub(in crate::repair) async fn run(&self) {
         loop {
-            let _ = timeout(self.options.max_lag, self.wanted.notified()).await;
+            let is_wanted = timeout(self.options.max_lag, self.wanted.notified()).await.is_ok();
+            if !is_wanted && self.state.lock().is_resting() {
+                continue;
+            }
             while self.attend().await.is_err() && self.state.lock().called_at.is_some() {
                 sleep(self.options.max_lag.min(20 * POLL) / 4).await;
             }
@@ -66,9 +69,11 @@ impl Witness {
     async fn answer_until_done(&self) -> Result<FeedCursor, Error> {
         let mut still = None;
         loop {
-            let (sent, report) = (Instant::now(), self.report(still.is_some()));
+            let (sent, rest) =
+                (Instant::now(), self.state.lock().begin_report(self.options.quiet()));
+            let report = self.report(still.is_some(), rest);
             match self.store.attend(&report).await? {
-                Standing::Member(membership) => return Ok(self.adopt(membership, sent)),
+                Standing::Member(membership) => return Ok(self.adopt(membership, sent, rest)),
                 _ if still.is_none() => {
                     self.state.lock().called_at.get_or_insert(sent);
                     self.wanted.notify_one();
@@ -86,7 +91,8 @@ impl Witness {
         }
     }
 
-    fn report(&self, answers: bool) -> Report {
+    /// `rest` is how much longer than usual the next report may take.
+    fn report(&self, answers: bool, rest: Duration) -> Report {
         let (state, patience) = (self.state.lock(), self.options.patience());
         let changed = state.changed.clone().filter(|_| Safeguard::LateWriterEndsEpoch.holds());
         let joined = state.journal.joined().take(if answers { usize::MAX } else { MOST_GREETED });
@@ -98,7 +104,7 @@ impl Witness {
             answer: answers.then(|| state.journal.answer()),
             restores: self.options.restores_feed,
             patience,
-            silence: 2 * patience,
+            silence: 2 * patience + rest,
             introduction: self.hold(),
         }
     }
@@ -124,7 +130,7 @@ impl Witness {
         Ok(())
     }
 
-    fn adopt(&self, membership: Membership, sent: Instant) -> FeedCursor {
+    fn adopt(&self, membership: Membership, sent: Instant, rest: Duration) -> FeedCursor {
         let Membership { end, term, padded, fence, cause, is_founder, server, run } = membership;
         let state = &mut *self.state.lock();
         // A node that is starting has lost nothing itself, but may be the only one to see the loss.
@@ -148,6 +154,7 @@ impl Witness {
         }
         (state.server, state.cause, state.padded, state.called_at) = (server, cause, padded, None);
         state.run = run;
+        state.rests_until = Some(sent + rest);
         state.cursor(end.number)
     }
 }

@@ -56,9 +56,27 @@ struct State {
     /// The server that acknowledged the last change, and when that was sent.
     changed: Option<(Arc<str>, Instant)>,
     called_at: Option<Instant>,
+    /// The ticket at the last report, and when a report first had it.
+    reported: Option<(Ticket, Instant)>,
+    /// The roll keeps this node's place with no report before then.
+    rests_until: Option<Instant>,
 }
 
 impl State {
+    /// Gives how long the node may rest after this report, which is no time unless the feed is quiet.
+    fn begin_report(&mut self, quiet: Duration) -> Duration {
+        let same =
+            self.reported.filter(|(ticket, _)| *ticket == self.ticket && self.called_at.is_none());
+        let (_, since) = *self.reported.insert(same.unwrap_or((self.ticket, Instant::now())));
+        self.rests_until = None;
+        if since.elapsed() >= quiet { quiet } else { Duration::ZERO }
+    }
+
+    fn is_resting(&self) -> bool {
+        self.reported.is_some_and(|(ticket, _)| ticket == self.ticket)
+            && self.rests_until.is_some_and(|until| Instant::now() < until)
+    }
+
     fn note_fence(&mut self, fence: u64) -> bool {
         let is_new = fence > self.fence;
         (self.fence, self.fences) = (self.fence.max(fence), self.fences + u64::from(is_new));

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use redis::{FromRedisValue, ToRedisArgs};
+use redis::{FromRedisValue, ToRedisArgs, Value};
 
 use super::Names;
-use crate::redis::fault::{Cause, Fault};
+use crate::redis::fault::{Cause, Fault, parse};
 use crate::redis::router::Router;
 use crate::redis::script::{Script, scripts};
 use crate::redis::traffic::Traffic;
@@ -21,11 +21,11 @@ use crate::store::{
 use crate::{Error, ErrorKind};
 
 scripts! {
-    FETCH: "key" "fetch", needs_room = false;
+    FETCH: "key" "fetch", needs_room = false, shortcut = "fetch_shortcut";
     PEEK: "key" "peek", needs_room = false;
     RENEW: "key" "renew", needs_room = false;
     RELEASE: "key" "release", needs_room = false;
-    FILL: "key" "fill", needs_room = true;
+    FILL: "key" "fill", needs_room = true, shortcut = "fill_shortcut";
     BEGIN: "key" "begin", needs_room = false;
     ABORT: "key" "abort", needs_room = false;
     END: "key" "end", needs_room = false;
@@ -63,8 +63,8 @@ impl RedisKeys {
         token: u64,
         rest: impl ToRedisArgs,
     ) -> Result<T, Fault> {
-        let epoch = format!("{}{}", key.epoch.0, self.names.revision.mark_in(key.epoch));
-        let (name, arguments) = (self.names.key(&key.name), (epoch, token, rest).to_redis_args());
+        let (name, revision) = (self.names.key(&key.name), self.names.revision.mark_in(key.epoch));
+        let arguments = (key.epoch.0, token, rest, revision).to_redis_args();
         let stamp = |server: &Identity| {
             let unchecked = || Fault::new(Cause::Unchecked, "the key's shard is being repaired");
             let run = self.shards.generation(server).ok_or_else(unchecked)?;
@@ -91,7 +91,7 @@ impl RedisKeys {
         match self.step(Traffic::Control, script, key, mark, rest).await {
             Err(fault) if fault.cause == Cause::Unchecked => {
                 self.router
-                    .script(script, &[&self.names.key(&key.name)], (NO_EPOCH, mark, rest))
+                    .script(script, &[&self.names.key(&key.name)], (NO_EPOCH, mark, rest, ""))
                     .await
             }
             outcome => outcome,
@@ -108,7 +108,7 @@ pub(crate) async fn invalidate(router: &Router, names: Vec<String>) -> Vec<Resul
         _ => router.surely_missing(&names).await,
     };
     let end = |(name, missing): (String, bool)| async move {
-        if missing { Ok(()) } else { Ok(router.script(&END, &[&name], (NO_EPOCH, 0)).await?) }
+        if missing { Ok(()) } else { Ok(router.script(&END, &[&name], (NO_EPOCH, 0, "")).await?) }
     };
     together(names.into_iter().zip(missing).map(end)).await
 }
@@ -119,8 +119,18 @@ impl KeyStore for RedisKeys {
         let replace = ask.replace.map(|version| version.to_string()).unwrap_or_default();
         let room = ask.room.map(|bytes| bytes.to_string()).unwrap_or_default();
         let traffic = Traffic::Keys.or_bulk(ask.room.unwrap_or(0));
-        let (outcome, held, number, text): (String, Option<Held>, u64, String) =
-            self.step(traffic, &FETCH, key, ask.token, (millis(ask.lease), replace, room)).await?;
+        let reply = self.step(traffic, &FETCH, key, ask.token, (millis(ask.lease), replace, room));
+        let (outcome, held, number, text): (String, Option<Held>, u64, String) = match reply.await?
+        {
+            Value::BulkString(word) if word == b"leased" => return Ok(Fetched::Leased(None)),
+            Value::Array(parts) if parts.len() == 3 => {
+                let fresh = fresh_record(parse(Value::Array(parts))?);
+                let unreadable =
+                    || Fault::unavailable("Redis holds an entry of an unexpected shape");
+                return Ok(Fetched::Fresh(fresh.ok_or_else(unreadable)?));
+            }
+            reply => parse(reply)?,
+        };
         Ok(match (outcome.as_str(), held.map(record), failure(&text, number)) {
             ("fresh", Some(record), _) => Fetched::Fresh(record),
             ("leased", record, _) => Fetched::Leased(record),
@@ -214,6 +224,15 @@ type Held = (u64, i64, i64, i64, u32, Option<Vec<u8>>);
 
 fn record((version, age_ms, fresh_ms, keep_ms, load_micros, bytes): Held) -> Record {
     Record { bytes: bytes.map(Into::into), version, age_ms, fresh_ms, keep_ms, load_micros }
+}
+
+/// The record of an entry as it is stored, at the server's time `now`.
+fn fresh_record((now, entry, bytes): (i64, String, Option<Vec<u8>>)) -> Option<Record> {
+    let mut words = entry.split([' ', '/']);
+    let version = words.next()?.parse().ok()?;
+    let mut left = || words.next()?.parse::<i64>().ok()?.checked_sub(now);
+    let (born, fresh, keep) = (left()?, left()?, left()?);
+    Some(record((version, -born, fresh.min(keep), keep, words.next()?.parse().ok()?, bytes)))
 }
 
 /// An absence has no last argument, which tells it from a value of no bytes.

@@ -4,6 +4,9 @@ use crate::feed::{Change, Epoch, Event, FeedPosition, Notice};
 use crate::filter::tally::Tally;
 use crate::soft_clears::Flaw;
 
+/// Part of a stream: each entry's id, and its fields and their values by turns.
+pub(super) type Entries = Vec<(String, Vec<Vec<u8>>)>;
+
 pub(super) fn id(position: FeedPosition, ahead: u64) -> String {
     format!("{}-{}", position.epoch.0, position.number + ahead)
 }

@@ -8,12 +8,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
-use redis::aio::MultiplexedConnection;
 use redis::{FromRedisValue, ToRedisArgs, Value};
-use tokio::time::timeout;
 
-use super::events::{decode, encode, id, position};
+use super::events::{Entries, decode, encode, id, position};
+use super::lookout::{Lookout, Reading};
+use super::waiter::Waiter;
 use crate::Error;
 use crate::feed::{Change, Epoch, FeedPosition};
 use crate::key::Name;
@@ -22,7 +21,6 @@ use crate::redis::fault::{Cause, Fault, field, parse};
 use crate::redis::link::is_replica;
 use crate::redis::router::Router;
 use crate::redis::script::{Script, scripts};
-use crate::redis::url::Address;
 use crate::redis::{NOTHING, millis};
 use crate::repair::store::{
     Appended, MAX_LOST, Membership, Report, RollStore, SPARE_PADDING, Standing, Ticket,
@@ -40,21 +38,18 @@ scripts! {
     OPEN_WRITES: "open_writes", needs_room = false;
 }
 
-/// A blocked connection that has gone dead is found out only when its wait should have ended.
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
-
 pub(crate) struct RedisFeed {
     router: Arc<Router>,
     names: Arc<Names>,
     fingerprint: String,
-    waiter: Mutex<Option<(Address, MultiplexedConnection)>>,
+    waiter: Waiter,
 }
 
 impl RedisFeed {
     pub(crate) fn new(router: Arc<Router>, names: Arc<Names>) -> Self {
         let Revision { fingerprint, lineage, .. } = &*names.revision;
         let fingerprint = format!("{fingerprint} {lineage}");
-        Self { router, names, fingerprint, waiter: Mutex::default() }
+        Self { waiter: Waiter::new(router.clone(), &names.feed), router, names, fingerprint }
     }
 
     /// Whether the scripts would turn this cache away, by the rules of `feed.lua`. It only reads. A
@@ -95,6 +90,21 @@ impl RedisFeed {
         let keys = if open.is_some() { &keys[..] } else { &keys[..2] };
         let outcome = self.router.script(script, keys, (FORMAT, &self.fingerprint, rest)).await;
         outcome.map_err(|fault| self.explain(fault))
+    }
+
+    async fn entries_from(&self, from: FeedPosition) -> Result<Reading, Fault> {
+        let feed = &self.names.feed;
+        if self.waiter.is_seated_at(from)
+            && let Some(shared) = Lookout::read(&self.router, feed, from).await
+        {
+            return shared;
+        }
+        let mut read = redis::pipe();
+        read.cmd("INFO").arg("replication");
+        read.cmd("XRANGE").arg(feed).arg(id(from, 0)).arg(from.epoch.0);
+        read.arg("COUNT").arg(PAGE_LENGTH + 1);
+        let (info, entries): (String, Entries) = self.router.pipeline(feed, &read).await?;
+        Ok((info.into(), entries))
     }
 
     fn explain(&self, fault: Fault) -> Fault {
@@ -232,13 +242,7 @@ impl RollStore for RedisFeed {
     }
 
     async fn read(&self, after: FeedPosition) -> Result<(FeedPage, String), Error> {
-        type Entries = Vec<(String, Vec<Vec<u8>>)>;
-        let feed = &self.names.feed;
-        let mut read = redis::pipe();
-        read.cmd("INFO").arg("replication");
-        read.cmd("XRANGE").arg(feed).arg(id(after, 0)).arg(after.epoch.0);
-        read.arg("COUNT").arg(PAGE_LENGTH + 1);
-        let (info, entries): (String, Entries) = self.router.pipeline(feed, &read).await?;
+        let (info, entries) = self.entries_from(after).await?;
         let server =
             if is_replica(&info) { Some("replica") } else { field(&info, "master_replid") };
         let unbroken = !entries.is_empty()
@@ -250,26 +254,7 @@ impl RollStore for RedisFeed {
         Ok((page, self.router.layout().term.identity(server.unwrap_or_default())))
     }
 
-    /// A failure here opens no breaker: reads of the feed go on at each heartbeat.
     async fn wait(&self, after: FeedPosition, longest: Duration) -> Result<(), Error> {
-        let (feed, longest) = (&self.names.feed, longest.min(LONGEST_WAIT));
-        let server = self.router.primary(feed)?;
-        let kept = self.waiter.lock().take().filter(|(address, _)| *address == server.address);
-        server.check_up()?;
-        let block = async {
-            let mut connection = match kept {
-                Some((_, connection)) => connection,
-                None => server.dial().await?,
-            };
-            let mut read = redis::cmd("XREAD");
-            read.arg("COUNT").arg(1).arg("BLOCK").arg(millis(longest).max(1));
-            read.arg("STREAMS").arg(feed).arg(id(after, 0));
-            read.exec_async(&mut connection).await.map_err(Fault::unavailable)?;
-            Ok::<_, Fault>(connection)
-        };
-        let limit = longest + server.patience();
-        let connection = timeout(limit, block).await.map_err(|_| server.late(limit))??;
-        *self.waiter.lock() = Some((server.address.clone(), connection));
-        Ok(())
+        Ok(self.waiter.wait(after, longest).await?)
     }
 }

@@ -2,7 +2,10 @@
 
 mod events;
 mod feed;
+mod lookout;
 mod shards;
+mod waiter;
 
 pub(crate) use self::feed::RedisFeed;
+pub(crate) use self::lookout::Lookout;
 pub(crate) use self::shards::RedisShards;

@@ -1,9 +1,9 @@
 -- One key's entry, lease and marks, read from KEYS[1] for a caller in epoch ARGV[1], less what has
 -- expired or was made in another epoch or generation. The generation comes in place of the run.
--- The epoch may end in the mark of the caller's revision. Another's entry or failure is left out too.
+-- Before that comes the mark of the caller's revision, or ''. Another's entry or failure is left out too.
 
-local epoch, revision = string.match(ARGV[1], '^(%d+)(.*)$')
-local stamp = epoch .. '@' .. run
+local revision = table.remove(ARGV)
+local stamp = ARGV[1] .. '@' .. run
 local held = redis.call('HMGET', KEYS[1], 'stamp', 'entry', 'lease', 'marks', 'uncut')
 local ours = held[1] == stamp
 -- A failure stands in the lease's field, so whatever replaces or revokes a lease ends it too.

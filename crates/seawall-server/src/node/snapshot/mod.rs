@@ -3,10 +3,11 @@
 //! Before a node serves, it replaces the file with a claim of its own, and it saves only over that
 //! claim. So no crash, and no second node, can leave values there that a write has since replaced.
 
+mod file;
+
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
-use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write};
-use std::ops::Range;
+use std::io::{BufWriter, ErrorKind, Read, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,20 +15,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use self::file::{CLAIM, HEADER, Index, MAGIC, checksum, part, read, start_of};
 use super::Served;
-
-const MAGIC: &[u8] = b"seawall snapshot ";
-const HEADER: &str = "seawall snapshot 1\n";
-const CLAIM: &str = "seawall snapshot in use ";
-
-/// The file ends with the offset of its index, and then a CRC-32 of all that comes before that.
-const TRAILER: u64 = 12;
 
 /// Another node holds the folder's lock only for as long as it takes to rename a file.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
-
-/// For each cache's name, its identity and where its values lie.
-type Index = BTreeMap<String, (String, Range<u64>)>;
 
 pub(crate) struct Snapshot {
     path: PathBuf,
@@ -74,10 +66,7 @@ impl Snapshot {
             then == identity,
             "its snapshot is ignored, since it was of another table or query"
         );
-        // Caches are built one at a time, so the clones can share one offset.
-        let mut file = file.try_clone()?;
-        file.seek(SeekFrom::Start(place.start))?;
-        Ok(Some(BufReader::new(file.take(place.end - place.start))))
+        Ok(Some(part(file, place)?))
     }
 
     pub(super) fn claim(&mut self) -> Result<()> {
@@ -154,41 +143,4 @@ impl Snapshot {
 
 fn folder(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-fn start_of(path: &Path) -> io::Result<Vec<u8>> {
-    if !fs::metadata(path)?.is_file() {
-        return Err(io::Error::other("it is not a file"));
-    }
-    let mut start = Vec::new();
-    File::open(path)?.take(64).read_to_end(&mut start).map(|_| start)
-}
-
-fn read(path: &Path) -> Result<(File, Index)> {
-    const DAMAGED: &str = "it is cut short or damaged";
-    let start = start_of(path)?;
-    if start.starts_with(CLAIM.as_bytes()) {
-        bail!("the node that last used it is still running, or did not stop cleanly");
-    }
-    let (mut file, mut trailer) = (File::open(path)?, [0; TRAILER as usize]);
-    let index_end = file.metadata()?.len().checked_sub(TRAILER).context(DAMAGED)?;
-    file.read_exact_at(&mut trailer, index_end)?;
-    let (index_at, sum) = trailer.split_at(8);
-    ensure!(checksum(&file, index_end + 8)?.to_be_bytes() == sum, DAMAGED);
-    ensure!(start.starts_with(HEADER.as_bytes()), "it is of a later format");
-    let index_at = file.seek(SeekFrom::Start(u64::from_be_bytes(index_at.try_into()?)))?;
-    let index =
-        serde_json::from_reader(BufReader::new(&file).take(index_end.saturating_sub(index_at)))?;
-    Ok((file, index))
-}
-
-fn checksum(mut file: &File, length: u64) -> io::Result<u32> {
-    file.rewind()?;
-    let (mut bytes, mut sum) = (BufReader::new(file).take(length), crc32fast::Hasher::new());
-    while let piece @ [_, ..] = bytes.fill_buf()? {
-        sum.update(piece);
-        let read = piece.len();
-        bytes.consume(read);
-    }
-    Ok(sum.finalize())
 }
