@@ -12,6 +12,7 @@ use crate::key::Named;
 use crate::limits::Payer;
 use crate::read::Reader;
 use crate::read::hit::Hit;
+use crate::request_memory::Tab;
 use crate::{Error, ErrorKind, Explanation, Fetch, Key, Lookup, Parent, Value};
 
 /// A cache's reads, counted against one client's [`Limits`](crate::Limits). It is made by
@@ -112,7 +113,8 @@ impl<K: Key, V: Value> Client<'_, K, V> {
     /// As [`Cache::lookup_many`](crate::Cache::lookup_many).
     pub async fn lookup_many(self, keys: &[K]) -> Result<Vec<Result<Lookup<V>, Error>>, Error> {
         check_batch(keys.len())?;
-        let hits = self.reader.hits(self.payer, keys);
+        let copies = Tab::open(&self.reader.fetcher.request_memory, keys.len());
+        let hits = self.reader.hits(self.payer, keys, &copies)?;
         let missing = keys.iter().zip(&hits).filter(|(_, hit)| hit.is_none());
         let missing =
             missing.map(|(key, _)| Named::new(key.clone())).collect::<Result<Vec<_>, _>>()?;

@@ -76,12 +76,20 @@ impl<'a, K: Key, V> Visit<'a, K, V> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
+        self.peek(hash, key, spelling).inspect(|found| found.node.head().note_use())
+    }
+
+    #[inline(always)]
+    fn peek<Q>(&self, hash: u32, key: &Q, spelling: Option<&str>) -> Option<Resident<'a, K, V>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
         let node = self.view.find(
             hash,
             #[inline(always)]
             |node| node.has_key(key, spelling),
         )?;
-        node.head().note_use();
         Some(Resident { node, packing: self.packing })
     }
 
@@ -126,15 +134,42 @@ impl<K: Key, V> Local<K, V> {
         self.visit(|tier| tier.get(self.hash(key), key, None).map(Resident::to_entry))
     }
 
+    /// The bytes that taking the key's value allocates.
+    pub(crate) fn copy_bytes(&self, key: &K) -> u64 {
+        let Some(spelling) = self.spelling(key) else { return 0 };
+        self.visit(|tier| {
+            tier.peek(self.hash(key), key, Some(&spelling)).map_or(0, Resident::copy_bytes)
+        })
+    }
+
     /// Some key that the tier holds with this [`hash`](Self::hash).
     pub(crate) fn key_of(&self, hash: u32) -> Option<K> {
         self.index.read(|view| view.find(hash, |_| true)?.key())
     }
 
+    /// While the tier [is held up](Self::is_held_up), this only removes the key's old entry.
     pub(crate) fn keep(&self, key: &K, entry: Entry<V>) {
+        self.keep_or_spare(key, entry, true);
+    }
+
+    /// For a value that exists nowhere else. Ask [`is_held_up`](Self::is_held_up) first.
+    pub(crate) fn keep_regardless(&self, key: &K, entry: Entry<V>) {
+        self.keep_or_spare(key, entry, false);
+    }
+
+    /// Whether a reader who has stalled keeps so much from being freed that no more may be added to it.
+    pub(crate) fn is_held_up(&self) -> bool {
+        // The first turn frees what is due, since the reader may have left long ago.
+        self.change(|mut turn| turn.is_held_up()) && self.change(|mut turn| turn.is_held_up())
+    }
+
+    fn keep_or_spare(&self, key: &K, entry: Entry<V>, may_spare: bool) {
         let (node, spelling) = (node_for(key, entry, &self.packing), self.spelling(key));
         let hash = self.hash(key);
-        self.change(|mut turn| turn.keep(hash, |it| it.has_key(key, spelling.as_deref()), node));
+        self.change(|mut turn| {
+            let is_wanted = !(may_spare && turn.is_held_up());
+            turn.keep(hash, |it| it.has_key(key, spelling.as_deref()), node, is_wanted)
+        });
     }
 
     pub(crate) fn remove(&self, key: &K) {
@@ -190,12 +225,9 @@ impl<K: Key, V> Local<K, V> {
         let keys =
             |table| self.index.read(|view| Vec::from_iter(view.nodes(table).filter_map(Node::key)));
         (0..TABLES).flat_map(keys).filter_map(|key| {
-            let entry = self.visit(|Visit { view, packing }| {
-                let spelling = self.spelling(&key);
-                let node =
-                    view.find(self.hash(&key), |it| it.has_key(&key, spelling.as_deref()))?;
-                Some(Resident { node, packing }.to_entry())
-            })?;
+            let (hash, spelling) = (self.hash(&key), self.spelling(&key));
+            let entry = self
+                .visit(|tier| tier.peek(hash, &key, spelling.as_deref()).map(Resident::to_entry))?;
             Some((key, entry))
         })
     }

@@ -155,6 +155,14 @@ impl<'a, K: Key, V> Resident<'a, K, V> {
         }
     }
 
+    /// The bytes that taking its value allocates.
+    pub(crate) fn copy_bytes(self) -> u64 {
+        match self.node.rest() {
+            Rest::Typed(_) => 0,
+            Rest::Bytes(bytes) => bytes.len() as u64,
+        }
+    }
+
     pub(crate) fn to_entry(self) -> Entry<V> {
         let Facts { life, version, load_micros, heard, stored, .. } = *self.facts();
         let (tagged, size) = match self.node.rest() {

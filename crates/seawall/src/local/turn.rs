@@ -51,18 +51,25 @@ impl Books {
 }
 
 impl<'a, K: Key, V> Turn<'a, K, V> {
-    /// Gives the node back if it is not kept. The key's old entry goes in any case.
+    pub(super) fn is_held_up(&mut self) -> bool {
+        let is_held_up = self.index.unfreed() > self.books.memory.max(LEAST_BACKLOG);
+        if is_held_up {
+            self.index.give_up_large();
+        }
+        is_held_up
+    }
+
+    /// Gives the node back if it is not wanted or does not fit. The key's old entry goes in any case.
     pub(super) fn keep(
         &mut self,
         hash: u32,
         has_key: impl Fn(Node<'a, Whole<K, V>>) -> bool,
         new: OwnedNode<Whole<K, V>>,
+        is_wanted: bool,
     ) -> Option<OwnedNode<Whole<K, V>>> {
         let (kind, weight, view) = (new.node().kind(), new.node().weight(), self.index.view);
         let mut old = view.find(hash, &has_key);
-        let is_held_up = self.index.unfreed() > self.books.memory.max(LEAST_BACKLOG);
-        if is_held_up || weight > self.books.capacity(kind) / 8 * 7 {
-            self.index.give_up_large();
+        if !is_wanted || weight > self.books.capacity(kind) / 8 * 7 {
             old.into_iter().for_each(|old| self.remove(old));
             return Some(new);
         }

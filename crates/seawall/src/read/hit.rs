@@ -11,9 +11,10 @@ use crate::computed::Asker;
 use crate::entry::Kind;
 use crate::limits::Payer;
 use crate::local::Resident;
+use crate::request_memory::Tab;
 use crate::safeguard::Safeguard;
 use crate::stats::Count;
-use crate::{Key, Lookup, MAX_KEY_BYTES, Source, Value};
+use crate::{Error, Key, Lookup, MAX_KEY_BYTES, Source, Value};
 
 /// A batch stays in the tier, and goes by one reading of the clock, for this many keys at a time.
 const KEYS_PER_VISIT: usize = 32;
@@ -75,16 +76,21 @@ impl<K: Key, V: Value> Reader<K, V> {
     }
 
     /// The answer to each key that is a hit, or that the gate rejects at once. A batch pays its limits
-    /// whole, so under any limit it has none.
-    pub(crate) fn hits(&self, payer: Payer, keys: &[K]) -> Vec<Option<Lookup<V>>> {
+    /// whole, so under any limit it has none. `tab` pays for the values that have to be copied.
+    pub(crate) fn hits(
+        &self,
+        payer: Payer,
+        keys: &[K],
+        tab: &Tab,
+    ) -> Result<Vec<Option<Lookup<V>>>, Error> {
         if self.admission.applies_to(payer) {
-            return vec![None; keys.len()];
+            return Ok(vec![None; keys.len()]);
         }
         let (mut answers, local) = (Vec::with_capacity(keys.len()), &self.memory.entries);
         for keys in keys.chunks(KEYS_PER_VISIT) {
             let hashes: [_; KEYS_PER_VISIT] =
                 std::array::from_fn(|at| keys.get(at).map_or(0, |key| local.hash(key)));
-            let situation = self.situation();
+            let (situation, mut copied) = (self.situation(), 0);
             local.visit(|tier| {
                 tier.expect(&hashes[..keys.len()]);
                 answers.extend(keys.iter().zip(hashes).map(|(key, hash)| {
@@ -95,11 +101,13 @@ impl<K: Key, V: Value> Reader<K, V> {
                     };
                     let hit = self.judge::<false>(entry, situation)?;
                     self.follow_up::<K>(key, &hit, self.count_hits(1));
+                    copied += entry.copy_bytes();
                     Some(Hit::lookup(hit))
                 }));
             });
+            tab.charge(copied)?;
         }
-        answers
+        Ok(answers)
     }
 
     /// Whether the gate rejects the key, with no word from the store or the origin. That counts as its read.

@@ -1,5 +1,7 @@
 //! The bound on what reads have in flight.
 
+use std::sync::mpsc;
+
 use seawall::{ErrorKind, OriginError, RequestMemory};
 use seawall_testkit::pause;
 
@@ -59,4 +61,60 @@ async fn a_new_request_waits_in_turn_and_one_under_way_never_does() {
     };
     tokio::join!(waiting.grow(MIB), freed).0.unwrap();
     assert_eq!((started.elapsed().as_millis(), memory.stats().used), (2500, 7 * MIB));
+}
+
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Body(String);
+
+impl seawall::Packed for Body {
+    fn body(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+
+    fn is_only_body(&self) -> bool {
+        true
+    }
+
+    fn from_body(body: &[u8]) -> Self {
+        Self(String::from_utf8(body.into()).unwrap())
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_pays_for_the_packed_values_that_it_copies() {
+    for rate in [None, Some(1_000_000)] {
+        let (memory, load) =
+            (memory(), async |_: u64| Ok::<_, OriginError>(Some(Body("x".repeat(4000)))));
+        let cache = Cache::builder("rows", load).packed().request_memory(memory.clone());
+        let cache = rate.into_iter().fold(cache, CacheBuilder::rate).build().await.unwrap();
+        cache.get(&1).await.unwrap();
+        assert_eq!(cache.get_many(&[1; 2000]).await.unwrap().len(), 2000);
+        assert_eq!(cache.get_many(&[1; 2200]).await.err().unwrap().kind(), ErrorKind::TooLarge);
+        assert_eq!(memory.stats().used, 0);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_reader_that_stalls_costs_a_lone_node_no_value_that_was_set() {
+    let cache =
+        Cache::<u64, String>::computed("held").local_memory(16 * MIB).build().await.unwrap();
+    cache.insert(&1, "lock".into()).await.unwrap();
+    let ((entered, has_entered), (leave, may_leave)) = (mpsc::channel(), mpsc::channel::<()>());
+    let reader = cache.clone();
+    let reader =
+        std::thread::spawn(move || reader.with_local(&1, |_| (entered.send(()), may_leave.recv())));
+    has_entered.recv().unwrap();
+    let mut kept = 0;
+    while cache.insert(&2, "x".repeat(1 << 20)).await.is_ok() {
+        kept += 1;
+        assert!(kept < 20);
+    }
+    let refusal = cache.insert(&1, "renewed".into()).await.unwrap_err();
+    assert_eq!(
+        (refusal.kind(), read(&cache, 1).await),
+        (ErrorKind::Overloaded, Some("lock".into()))
+    );
+    drop(leave);
+    reader.join().unwrap();
+    cache.insert(&1, "renewed".into()).await.unwrap();
 }

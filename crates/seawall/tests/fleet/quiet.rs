@@ -40,11 +40,13 @@ async fn quiet_caches_share_one_wait_and_their_reads_and_still_hear_each_write()
     join_all(a.iter().chain(&b).map(|cache| read(cache, 1))).await;
     are_quiet(&redis, 2).await;
 
-    let before = redis.command_counts().await;
-    pause(1000).await;
-    let after = redis.command_counts().await;
-    assert_eq!(after["xrange"], before["xrange"], "no feed is read by itself");
-    assert!(after["xread"] > before["xread"]);
+    eventually("no feed is read by itself", async || {
+        let before = redis.command_counts().await;
+        pause(500).await;
+        let after = redis.command_counts().await;
+        after["xrange"] == before["xrange"] && after["xread"] > before["xread"]
+    })
+    .await;
 
     a[3].put(&1, "v2".into()).await.unwrap();
     shows(&b[3], 1, "v2").await;

@@ -244,9 +244,16 @@ impl<K: Key, V: Value> Editor<K, V> {
         if !planned.swap.expected.allows(held.version) {
             return Ok(Swapped::Differs);
         }
+        if planned.entry.is_some() && memory.entries.is_held_up() {
+            let message =
+                "a reader has stalled in the local tier, which takes no more until it leaves";
+            return Err(
+                Error::new(ErrorKind::Overloaded, message).retry_in(Duration::from_millis(10))
+            );
+        }
         memory.failures.forget(&key.name);
         match &planned.entry {
-            Some(entry) => memory.entries.keep(&key.key, entry.clone()),
+            Some(entry) => memory.entries.keep_regardless(&key.key, entry.clone()),
             None => memory.entries.remove(&key.key),
         }
         // Otherwise every caller would be told that it had the lock.

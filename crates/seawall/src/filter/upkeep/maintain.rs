@@ -115,7 +115,8 @@ impl<K: Key, V: Value> FilterSync<'_, K, V> {
     async fn check_seals(&self, view: &mut CatalogView, round: u64) -> Result<(), Error> {
         let Some(mut image) = self.current(view).cloned() else { return Ok(()) };
         let mut splits: Vec<_> = image.splits().collect();
-        let turns = splits.len().div_ceil(SEALS_PER_ROUND).min(ROUNDS_PER_CHECK);
+        let fewer = if view.rests { REST.div_duration_f64(TICK) as usize } else { 1 };
+        let turns = splits.len().div_ceil(SEALS_PER_ROUND).min(ROUNDS_PER_CHECK).div_ceil(fewer);
         splits = splits.into_iter().skip(round as usize % turns).step_by(turns).collect();
         let versions = all(splits.iter().map(|id| self.store.touch(*id))).await?;
         for (id, version) in splits.into_iter().zip(versions) {

@@ -66,13 +66,13 @@ enum Unlinked<T> {
 pub(crate) struct Index<T, B> {
     tables: [Raced<AtomicPtr<Bucket<Head>>>; TABLES],
     readers: Readers,
-    writing: Box<Apart<Raced<Mutex<(Writing<T>, B)>>>>,
+    writing: Box<Lock<(Writing<T>, B)>>,
     shared: PhantomData<T>,
 }
 
 /// It shares no cache line with what readers read.
 #[repr(align(128))]
-struct Apart<T>(T);
+struct Lock<T>(Raced<Mutex<T>>);
 
 struct Writing<T> {
     counts: [usize; TABLES],
@@ -218,7 +218,7 @@ impl<T, B> Index<T, B> {
         Self {
             tables: std::array::from_fn(|_| Raced::default()),
             readers: Readers::default(),
-            writing: Box::new(Apart(Raced(Mutex::new((writing, books))))),
+            writing: Box::new(Lock(Raced(Mutex::new((writing, books))))),
             shared: PhantomData,
         }
     }

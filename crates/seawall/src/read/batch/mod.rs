@@ -179,7 +179,11 @@ impl<K: Key, V: Value> Reader<K, V> {
             for (index, (key, answer)) in keys.iter().zip(&mut answers).enumerate() {
                 if answer.is_none() {
                     match self.look(key, caller, stored, reading.asker) {
-                        Looked::Found(found) => *answer = Some(Ok(found)),
+                        Looked::Found(found) if keys.len() == 1 => *answer = Some(Ok(found)),
+                        Looked::Found(found) => {
+                            let paid = reading.tab.charge(self.memory.entries.copy_bytes(&key.key));
+                            *answer = Some(paid.map(|()| found));
+                        }
                         Looked::Missing(priority) => misses.push(Miss { index, key, priority }),
                     }
                 }

@@ -35,6 +35,9 @@ const READ_AT_ONCE: usize = 128;
 /// an ACL.
 const APART_FOR: Duration = Duration::from_secs(60);
 
+/// A task that has not sent its reads by then may be on a runtime that has stopped, so another is spawned.
+const LATE_SENDER: Duration = Duration::from_millis(20);
+
 type Streams = Option<Vec<(String, Entries)>>;
 
 /// What the server said of its replication, and the feed's entries from the one that was asked for.
@@ -51,6 +54,11 @@ struct State {
     is_watching: bool,
     /// The reads that have yet to be sent, by their feed.
     reads: HashMap<String, (FeedPosition, oneshot::Sender<Result<Reading, Fault>>)>,
+    /// When the task that is to send them was spawned.
+    sender_spawned: Option<Instant>,
+    /// The server has taken a wait for several feeds. That has a connection of its own, so it harms nothing
+    /// if a proxy hangs up on it.
+    takes_several: bool,
     refused_at: Option<Instant>,
 }
 
@@ -91,7 +99,10 @@ impl Lookout {
         let (is_covered, ended) = Default::default();
         let seat = Arc::new(Seat { feed: feed.into(), after, is_covered, ended });
         state.seats.push(Arc::downgrade(&seat));
-        if !std::mem::replace(&mut state.is_watching, true) {
+        let is_watched = std::mem::replace(&mut state.is_watching, true);
+        // A runtime that is closing drops the watcher at once, and that takes the lock.
+        drop(state);
+        if !is_watched {
             tokio::spawn(Watcher(router.clone()).run());
         }
         Some(seat)
@@ -105,17 +116,26 @@ impl Lookout {
         from: FeedPosition,
     ) -> Option<Result<Reading, Fault>> {
         let (answer, answered) = oneshot::channel();
-        {
+        let is_first = {
             let mut state = router.lookout.state.lock();
-            if state.keeps_apart() || state.reads.contains_key(feed) {
+            if !state.takes_several
+                || state.keeps_apart()
+                || state.reads.get(feed).is_some_and(|(_, it)| !it.is_closed())
+            {
                 return None;
             }
-            if state.reads.is_empty() {
-                tokio::spawn(send_reads(router.clone()));
-            }
             state.reads.insert(feed.into(), (from, answer));
+            state.sender_spawned.take_if(|at| at.elapsed() > LATE_SENDER);
+            state.sender_spawned.is_none() && state.sender_spawned.replace(Instant::now()).is_none()
+        };
+        if is_first {
+            tokio::spawn(send_reads(router.clone()));
         }
-        answered.await.ok()
+        timeout(2 * router.timeout, answered).await.ok()?.ok()
+    }
+
+    fn keep_apart(&self) {
+        self.state.lock().refused_at = Some(Instant::now());
     }
 }
 
@@ -128,7 +148,11 @@ impl State {
 async fn send_reads(router: Arc<Router>) {
     // The caches whose timers have just fired get their turn first.
     tokio::task::yield_now().await;
-    let mut reads = Vec::from_iter(router.lookout.state.lock().reads.drain());
+    let mut reads = {
+        let mut state = router.lookout.state.lock();
+        state.sender_spawned = None;
+        Vec::from_iter(state.reads.drain())
+    };
     let parts = std::iter::from_fn(|| {
         Some(reads.split_off(reads.len().saturating_sub(READ_AT_ONCE))).filter(|it| !it.is_empty())
     });
@@ -144,13 +168,16 @@ async fn send_reads(router: Arc<Router>) {
                 let (info, mut streams) =
                     (Arc::from(info), HashMap::<_, _>::from_iter(streams.unwrap_or_default()));
                 for (feed, (_, answer)) in part {
-                    let _ = answer
-                        .send(Ok((Arc::clone(&info), streams.remove(&feed).unwrap_or_default())));
+                    match streams.remove(&feed) {
+                        Some(entries) => _ = answer.send(Ok((Arc::clone(&info), entries))),
+                        // Either it is gone, or a proxy has asked only the first feed's shard.
+                        None => router.lookout.keep_apart(),
+                    }
                 }
             }
             Err(fault) if router.primary(&part[0].0).is_ok_and(|it| it.check_up().is_ok()) => {
                 tracing::debug!("quiet feeds are read one by one for now: {}", fault.message);
-                router.lookout.state.lock().refused_at = Some(Instant::now());
+                router.lookout.keep_apart();
             }
             Err(fault) => {
                 part.into_iter().for_each(|(_, (_, answer))| _ = answer.send(Err(fault.clone())))
@@ -192,6 +219,9 @@ impl Watcher {
         kept: &mut Option<(Address, MultiplexedConnection)>,
     ) -> Option<()> {
         let seats = || seats.iter().filter_map(Weak::upgrade);
+        if self.0.lookout.state.lock().keeps_apart() {
+            return None;
+        }
         let server = self.0.primary(&seats().next()?.feed).ok()?;
         let kept_connection = kept.take().filter(|(address, _)| *address == server.address);
         let block = async {
@@ -212,8 +242,9 @@ impl Watcher {
             read.arg(Vec::from_iter(earliest.values().map(|after| id(*after, 0))));
             let moved: Result<Streams, _> = read.query_async(&mut connection).await;
             if moved.as_ref().is_err_and(|error| error.code().is_some()) && !earliest.is_empty() {
-                self.0.lookout.state.lock().refused_at = Some(Instant::now());
+                self.0.lookout.keep_apart();
             }
+            self.0.lookout.state.lock().takes_several |= moved.is_ok() && earliest.len() > 1;
             Some((moved.ok()?.unwrap_or_default(), connection))
         };
         let (moved, connection) = timeout(WATCH + server.patience(), block).await.ok()??;
