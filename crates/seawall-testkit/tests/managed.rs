@@ -31,6 +31,8 @@ async fn each_service_refuses_its_own_requests_and_no_others() {
         (vec!["EVAL", "return 1", "0"], &[Serverless]),
         (vec!["EVAL", "return 1", "2", "{a}1", "{b}1"], &[Enterprise, Serverless]),
         (vec!["EVAL", "return redis.call('GET', 'b')", "1", "a"], &[Serverless, Dragonfly]),
+        (vec!["XREAD", "STREAMS", "{a}1", "{a}2", "0", "0"], &[]),
+        (vec!["XREAD", "STREAMS", "{a}1", "{b}1", "0", "0"], &[Enterprise, Serverless]),
         (exists(3999), &[]),
         (exists(4000), &[Serverless]),
     ];

@@ -12,7 +12,7 @@ const MAX_ARGUMENTS: usize = 3999;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Service {
     /// Redis Cloud, Redis Enterprise and Azure Managed Redis. A script may not call `INFO`, and
-    /// its keys must share a hash tag.
+    /// its keys must share a hash tag, as must those of an `XREAD`.
     Enterprise,
     /// ElastiCache Serverless: a Cluster of one member, whose `INFO` has no replication id. A
     /// request has at most 3,999 arguments. A script may not call `INFO`, needs a key, and keeps to
@@ -78,6 +78,12 @@ impl Rules {
             b"EVALSHA" | b"EVALSHA_RO" => self.script(words, |hash| {
                 self.hashes.lock().get(hash).cloned().ok_or("NOSCRIPT No matching script")
             }),
+            b"XREAD" => {
+                let is_marker = |word: &Vec<u8>| word.eq_ignore_ascii_case(b"STREAMS");
+                let keys_and_ids = words.rsplit(is_marker).next().unwrap_or_default();
+                self.check_slots(&keys_and_ids[..keys_and_ids.len() / 2])
+                    .map(|()| Verdict::Pass(words))
+            }
             b"SCRIPT" | b"FUNCTION" => Err("ERR the relay takes scripts only through EVAL"),
             b"CLUSTER" if cluster => self.topology(&words).map(Verdict::Answer),
             b"READONLY" if cluster => Ok(Verdict::Answer(Value::Okay)),
@@ -115,12 +121,17 @@ impl Rules {
         if self.service == Service::Serverless && keys.is_empty() {
             return Err("ERR Lua scripts without any input keys are not supported");
         }
+        self.check_slots(keys)?;
+        words[1] = replace(&words[1])?;
+        Ok(Verdict::Pass(words))
+    }
+
+    fn check_slots(&self, keys: &[Vec<u8>]) -> Result<(), &'static str> {
         let apart = keys.iter().any(|key| hash_tag(key) != hash_tag(&keys[0]));
         if self.service != Service::Dragonfly && apart {
             return Err("CROSSSLOT Keys in request don't hash to the same slot");
         }
-        words[1] = replace(&words[1])?;
-        Ok(Verdict::Pass(words))
+        Ok(())
     }
 
     fn guarded(&self, source: &[u8]) -> Result<Vec<u8>, &'static str> {

@@ -5,8 +5,8 @@
 //! **Invariant:** a node trusts what it holds only until `max_lag` after it last read the feed to
 //! its end. If it may have missed an event, it drops everything.
 //!
-//! **Cost:** each node reads the feed four times in every `max_lag`, and whenever there is news. A
-//! hit reads one number.
+//! **Cost:** each node reads the feed four times in every `max_lag`, and whenever there is news. Its
+//! quiet feeds share those reads. A hit reads one number.
 //!
 //! ```text
 //! position    where something lies in the feed

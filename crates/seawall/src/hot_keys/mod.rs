@@ -7,8 +7,8 @@
 //! the feed has not named its key since it was made. Leases, stale values and refreshes stay with
 //! the key's own shard, so no copy can cause a query.
 //!
-//! **Cost:** a read that is not sampled pays one multiplication and one comparison. Each page of
-//! the feed takes one lock.
+//! **Cost:** a read that is not sampled pays one multiplication and one comparison, and a hit that
+//! is sampled writes two shared numbers. Each page of the feed takes one lock.
 //!
 //! ```text
 //! options    what users set and see

@@ -60,7 +60,7 @@ pub(crate) struct LoadRequest<K, V> {
     pub(super) asker: Option<Asker<V>>,
     /// The version that is to be replaced, and so is no answer even if it is fresh.
     pub(super) replace: Option<u64>,
-    /// What the store held when another node was first found to have the lease.
+    /// What the store held when another node was last found to have the lease.
     pub(super) waited_behind: Behind,
     /// Its reader would take a suspect value rather than wait for a permit.
     pub(super) takes_suspect: bool,

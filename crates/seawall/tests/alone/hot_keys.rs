@@ -35,7 +35,7 @@ async fn a_key_at_the_threshold_is_listed_within_a_second_whenever_it_starts() {
     {
         let cache = echo().local_memory(local_memory).build().await.unwrap();
         pause(start).await;
-        read_at(&cache, &[(1, 500), (2, 400), (3, 2000)], 800).await;
+        read_at(&cache, &[(1, 500), (2, 400), (3, 2000)], 900).await;
         let hot = cache.stats().hot_keys;
         let seen: Vec<_> =
             hot.iter().map(|it| (&*it.key, it.rate, it.copies, it.declared)).collect();
