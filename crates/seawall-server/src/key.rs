@@ -129,6 +129,7 @@ impl fmt::Display for KeyType {
     }
 }
 
+#[inline(always)]
 fn is_plain_number(text: &str) -> bool {
     !text.starts_with('0') && text.bytes().all(|byte| byte.is_ascii_digit())
 }
@@ -208,7 +209,21 @@ fn is_mysql_date(text: &str) -> bool {
 pub(crate) struct KeySpec(pub(crate) Vec<KeyType>);
 
 impl KeySpec {
+    /// The commonest key, a plain number that fits any integer type, is known without being parsed.
+    #[inline(always)]
     pub(crate) fn canonical<'a>(&self, text: &'a str) -> Result<Cow<'a, str>, Error> {
+        use KeyType::{Int, IntOrText, Unsigned, WideInt};
+        match self.0[..] {
+            [Int | Unsigned | WideInt | IntOrText]
+                if (1..=18).contains(&text.len()) && is_plain_number(text) =>
+            {
+                Ok(text.into())
+            }
+            _ => self.parsed(text),
+        }
+    }
+
+    fn parsed<'a>(&self, text: &'a str) -> Result<Cow<'a, str>, Error> {
         if text.len() > MAX_KEY_BYTES || text.contains('\0') {
             let rule = format!("a key has at most {MAX_KEY_BYTES} bytes, and no NUL");
             return Err(Error::bad_key(rule));
@@ -269,6 +284,20 @@ mod tests {
         assert_eq!(KeySpec(vec![Text]).canonical(r"a,b\c").unwrap(), r"a,b\c");
         assert_eq!(Int.canonical("-0").unwrap(), "0");
         assert!(spec.canonical("7,a").unwrap_err().to_string().contains("4 parts"));
+    }
+
+    #[test]
+    fn a_number_is_spelled_alike_whether_or_not_it_is_parsed() {
+        let long = [18, 19, 20].map(|digits| "9".repeat(digits));
+        for kind in [Int, Unsigned, WideInt, IntOrText] {
+            let spec = KeySpec(vec![kind]);
+            for text in ["", "0", "7", "07", "-7", "7 ", "7a"]
+                .into_iter()
+                .chain(long.each_ref().map(String::as_str))
+            {
+                assert_eq!(spec.canonical(text).ok(), spec.parsed(text).ok(), "{kind:?} {text:?}");
+            }
+        }
     }
 
     #[test]

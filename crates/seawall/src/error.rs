@@ -8,7 +8,9 @@ type Cause = dyn std::error::Error + Send + Sync + 'static;
 
 /// A failed read, write or build. Readers of one flight share one error, so it can be cloned.
 #[derive(Clone)]
-pub struct Error(Box<Details>);
+pub struct Error {
+    details: Box<Details>,
+}
 
 /// They are boxed so that a hit's `Result` fits in registers.
 #[derive(Clone)]
@@ -86,14 +88,9 @@ impl Error {
             ErrorKind::Throttled => Scope::Caller,
             _ => Scope::Key,
         };
-        Self(Box::new(Details {
-            kind,
-            message,
-            cause: None,
-            retry_after: None,
-            outcome: None,
-            scope,
-        }))
+        let details =
+            Details { kind, message, cause: None, retry_after: None, outcome: None, scope };
+        Self { details: Box::new(details) }
     }
 
     /// The error for [`Key::parse`](crate::Key::parse) to return.
@@ -106,62 +103,62 @@ impl Error {
     }
 
     pub(crate) fn retry_in(mut self, wait: Duration) -> Self {
-        self.0.retry_after = Some(wait);
+        self.details.retry_after = Some(wait);
         self
     }
 
     pub(crate) fn with_outcome(mut self, outcome: WriteOutcome) -> Self {
-        self.0.outcome = Some(outcome);
+        self.details.outcome = Some(outcome);
         self
     }
 
     pub(crate) fn scope(&self) -> Scope {
-        self.0.scope
+        self.details.scope
     }
 
     pub(crate) fn with_scope(mut self, scope: Scope) -> Self {
-        self.0.scope = scope;
+        self.details.scope = scope;
         self
     }
 
     /// Names the row, if it alone is at fault, for a caller who did not ask for it by its key.
     pub(crate) fn of_row(mut self, key: &str) -> Self {
-        if self.0.scope != Scope::Key || self.is_refusal() {
+        if self.details.scope != Scope::Key || self.is_refusal() {
             return self;
         }
-        self.0.message = format!("row {key:?}: {}", self.0.message).into();
+        self.details.message = format!("row {key:?}: {}", self.details.message).into();
         self
     }
 
     /// A read has no outcome, whatever the origin said.
     pub(crate) fn without_outcome(mut self) -> Self {
-        self.0.outcome = None;
+        self.details.outcome = None;
         self
     }
 
     pub(crate) fn is_refusal(&self) -> bool {
-        matches!(self.0.kind, ErrorKind::Throttled | ErrorKind::Overloaded)
+        matches!(self.details.kind, ErrorKind::Throttled | ErrorKind::Overloaded)
     }
 
     /// Who failed, and how.
     pub fn kind(&self) -> ErrorKind {
-        self.0.kind
+        self.details.kind
     }
 
     /// How long to wait before trying again, for a refusal that will pass or a load that failed.
     pub fn retry_after(&self) -> Option<Duration> {
-        self.0.retry_after
+        self.details.retry_after
     }
 
     /// For an error from a write: whether the origin has the change.
     pub fn write_outcome(&self) -> Option<WriteOutcome> {
-        self.0.outcome
+        self.details.outcome
     }
 }
 
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { kind, message, cause, retry_after, outcome, scope } = &*self.0;
+        let Details { kind, message, cause, retry_after, outcome, scope } = &*self.details;
         let mut error = f.debug_struct("Error");
         error.field("kind", kind).field("message", message).field("cause", cause);
         error
@@ -174,14 +171,14 @@ impl fmt::Debug for Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.message)
+        f.write_str(&self.details.message)
     }
 }
 
 impl std::error::Error for Error {
     /// The origin's own error, to downcast.
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.0.cause.as_deref().map(|cause| cause as _)
+        self.details.cause.as_deref().map(|cause| cause as _)
     }
 }
 
@@ -271,7 +268,8 @@ impl OriginError {
         }
         let mut error =
             Error::new(self.kind, &self).with_outcome(self.outcome).with_scope(self.scope);
-        (error.0.cause, error.0.retry_after) = (Some(self.cause.into()), self.retry_after);
+        (error.details.cause, error.details.retry_after) =
+            (Some(self.cause.into()), self.retry_after);
         error
     }
 }

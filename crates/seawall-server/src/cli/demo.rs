@@ -40,7 +40,7 @@ pub(super) fn run(Args { traffic, addresses }: Args) -> Result<()> {
                 r#"
 A shop of 10,000 products is being served. In another terminal, try these, and watch Cache-Status.
 
-  Read a product twice. The first read queries SQLite, and the second does not:
+  Read a product twice. Only its first reader, who may be a shopper of --traffic, queries SQLite:
     curl -i {products}/keys/42
 
   Ask for one that does not exist. The filter answers all but ten such reads a second:

@@ -15,6 +15,7 @@ const SERVER: &str = r#"# Run it with `seawall serve --config FILE`. Commented v
 
 [server]
 # http = "127.0.0.1:7480"
+# resp = "127.0.0.1:7479"  # off unless set: take Redis clients too
 # Any address but loopback needs a token. ${NAME} reads an environment variable.
 # read_token = "${SEAWALL_READ_TOKEN}"
 # admin_token = "${SEAWALL_ADMIN_TOKEN}"

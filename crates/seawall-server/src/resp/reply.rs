@@ -170,14 +170,14 @@ pub(super) fn encode_array_heading(items: usize, out: &mut Vec<u8>) {
     heading(out, b'*', items);
 }
 
-#[inline]
+#[inline(always)]
 fn heading(out: &mut Vec<u8>, kind: u8, number: usize) {
     out.push(kind);
     itoa::Buffer::new().format(number).bytes().for_each(|digit| out.push(digit));
     out.extend_from_slice(b"\r\n");
 }
 
-#[inline]
+#[inline(always)]
 fn bulk(out: &mut Vec<u8>, bytes: &[u8]) {
     heading(out, b'$', bytes.len());
     out.extend_from_slice(bytes);

@@ -11,7 +11,7 @@ use super::fetch::LoadRequest;
 use super::lease::{FillOutcome, Lease, Leases};
 use super::pacer::Pacer;
 use super::query::QueryStart;
-use crate::budget::Lane;
+use crate::budget::{Lane, Priority};
 use crate::clock::Clock;
 use crate::entry::Entry;
 use crate::entry::codec::Codec;
@@ -96,7 +96,11 @@ impl<K: Key, V: Value> Loader<K, V> {
         let renewal = self.leases.renewal(leases_of(&loads));
         let is_doubted = |load: &Load<K, V>| load.request.priority.is_doubted();
         let doubted = loads.iter().filter(|load| is_doubted(load)).count();
-        let go_apart = doubted > FEW_DOUBTED.max(loads.len() / 4);
+        // A query for suspect values waits for no permit, and a doubted key has nothing to fall back on.
+        let priorities = || loads.iter().map(|load| load.request.priority);
+        let would_not_wait = priorities().min() == Some(Priority::IfFree)
+            && priorities().any(|it| it == Priority::Doubted);
+        let go_apart = would_not_wait || doubted > FEW_DOUBTED.max(loads.len() / 4);
         let (doubted, others) = loads.into_iter().partition(|load| go_apart && is_doubted(load));
         let both = async { tokio::join!(biased; self.query_all(others), self.query_all(doubted)) };
         renewal.during(pin!(both)).instrument(span).await;

@@ -41,6 +41,23 @@ async fn a_suspect_value_is_loaded_if_a_permit_is_free_and_is_otherwise_stale() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_doubted_key_waits_for_a_permit_though_its_batch_has_a_suspect_value() {
+    let table = Table::with_rows(0..10);
+    let cache =
+        ready(builder(&table).budget(Budget::builder("db").concurrency(1).build().unwrap())).await;
+    read(&cache, 1).await;
+    cache.soft_clear().await.unwrap();
+    pause(10_000).await;
+    table.set_delay(100);
+    let busy = spawn_read(&cache, 2);
+    pause(1).await;
+    let [suspect, absent] = cache.lookup_many(&[1, 999]).await.unwrap().try_into().unwrap();
+    assert!(suspect.unwrap().is_stale());
+    assert!(absent.unwrap().value().is_none());
+    busy.await.unwrap().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_outdated_value_is_served_at_once_and_replaced_on_spare_permits() {
     let (cache, table) = overtaken(|it| it).await;
     table.set_delay(50);
