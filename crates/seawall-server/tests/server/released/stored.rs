@@ -168,6 +168,11 @@ async fn a_description_of_format_1_serves_while_the_database_is_down() {
 }
 
 #[tokio::test]
+async fn a_budget_of_version_2_opens_whole() {
+    opens_whole(include_str!("stored_4.txt")).await;
+}
+
+#[tokio::test]
 async fn what_is_stored_today_opens_whole() {
     let recording = record().await;
     if let Some(file) = std::env::var_os("SEAWALL_RECORD") {
