@@ -11,17 +11,24 @@ use crate::read::early_refresh;
 use crate::store::Record;
 use crate::{Lookup, Source, Value};
 
-/// Takes a record's numbers from the first 29 bytes, and its value, a `V` or not, from the rest.
+/// Takes a record's numbers from the first 29 bytes, and its value, a `V` or not, from the rest. Text
+/// is also read as an entry's field.
 pub fn stored_entry<V: Value>(data: &[u8]) {
+    if let Some(record) = str::from_utf8(data).ok().and_then(|it| Record::of_stored(it, None, 0)) {
+        check::<V>(record);
+    }
     let Some((mut numbers, value)) = data.split_at_checked(29) else { return };
-    let record = Record {
+    check::<V>(Record {
         bytes: (numbers.get_u8() > 0).then(|| Bytes::copy_from_slice(value)),
         version: 1,
         age_ms: numbers.get_i64(),
         fresh_ms: numbers.get_i64(),
         keep_ms: numbers.get_i64(),
         load_micros: numbers.get_u32(),
-    };
+    });
+}
+
+fn check<V: Value>(record: Record) {
     let (at, now) = (Moment(1 << 40), Moment(1 << 41));
     let Some((entry, position)) = Entry::<V>::decode(&record, at) else { return };
     assert_eq!(entry.is_absence(), record.bytes.is_none(), "bad bytes are never an absence");
@@ -55,6 +62,8 @@ mod tests {
 
         #[test]
         fn no_record_panics(kind in 0..2u8, times in [time(), time(), time()], rest: [u8; 24]) {
+            let [born, fresh, keep] = times;
+            super::stored_entry::<i64>(format!("1 {born} {fresh} {keep} 9/mark").as_bytes());
             let times = times.map(i64::to_be_bytes).concat();
             super::stored_entry::<i64>(&[&[kind][..], &times, &rest].concat());
         }

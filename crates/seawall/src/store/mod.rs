@@ -61,6 +61,17 @@ pub(crate) struct Record {
 }
 
 impl Record {
+    /// Reads a key's `entry` field as Redis holds it, at the server's time `now`.
+    #[cfg(any(test, fuzzing, feature = "redis"))]
+    pub(crate) fn of_stored(entry: &str, bytes: Option<Bytes>, now: i64) -> Option<Self> {
+        let mut words = entry.split([' ', '/']);
+        let version = words.next()?.parse().ok()?;
+        let mut left = || words.next()?.parse::<i64>().ok()?.checked_sub(now);
+        let (age_ms, fresh_ms, keep_ms) = (left()?.checked_neg()?, left()?, left()?);
+        let (fresh_ms, load_micros) = (fresh_ms.min(keep_ms), words.next()?.parse().ok()?);
+        Some(Self { bytes, version, age_ms, fresh_ms, keep_ms, load_micros })
+    }
+
     /// The same entry, with its times counted from `millis` later.
     pub(crate) fn after(self, millis: i64) -> Self {
         Self {

@@ -124,7 +124,9 @@ impl KeyStore for RedisKeys {
         {
             Value::BulkString(word) if word == b"leased" => return Ok(Fetched::Leased(None)),
             Value::Array(parts) if parts.len() == 3 => {
-                let fresh = fresh_record(parse(Value::Array(parts))?);
+                let (now, entry, value): (i64, String, Option<Vec<u8>>) =
+                    parse(Value::Array(parts))?;
+                let fresh = Record::of_stored(&entry, value.map(Into::into), now);
                 let unreadable =
                     || Fault::unavailable("Redis holds an entry of an unexpected shape");
                 return Ok(Fetched::Fresh(fresh.ok_or_else(unreadable)?));
@@ -224,15 +226,6 @@ type Held = (u64, i64, i64, i64, u32, Option<Vec<u8>>);
 
 fn record((version, age_ms, fresh_ms, keep_ms, load_micros, bytes): Held) -> Record {
     Record { bytes: bytes.map(Into::into), version, age_ms, fresh_ms, keep_ms, load_micros }
-}
-
-/// The record of an entry as it is stored, at the server's time `now`.
-fn fresh_record((now, entry, bytes): (i64, String, Option<Vec<u8>>)) -> Option<Record> {
-    let mut words = entry.split([' ', '/']);
-    let version = words.next()?.parse().ok()?;
-    let mut left = || words.next()?.parse::<i64>().ok()?.checked_sub(now);
-    let (born, fresh, keep) = (left()?, left()?, left()?);
-    Some(record((version, -born, fresh.min(keep), keep, words.next()?.parse().ok()?, bytes)))
 }
 
 /// An absence has no last argument, which tells it from a value of no bytes.
