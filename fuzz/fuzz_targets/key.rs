@@ -4,27 +4,31 @@
 #[allow(dead_code)]
 #[path = "../../crates/seawall-server/src/collation.rs"]
 mod collation;
+#[path = "../../crates/seawall-server/src/digest.rs"]
+mod digest;
 #[allow(dead_code)]
 #[path = "../../crates/seawall-server/src/key.rs"]
 mod key;
 
 use std::sync::LazyLock;
 
-use collation::Collation;
+use collation::{Collation, Known};
 use key::KeyType::*;
 use key::{KeySpec, KeyType};
 use seawall::{CaseBlind, Key, MAX_KEY_BYTES};
 
 /// Has case, an accent, an ignored letter, one that weighs as two, and a second kind of space.
-static COLLATION: LazyLock<Collation> = LazyLock::new(|| {
+static COLLATION: LazyLock<Known> = LazyLock::new(|| {
     let weights: [&[u8]; 8] = [b"aa", b"aa", b"aa", b"", b"ss", b"ssss", b"  ", b"  "];
     let weights: Vec<_> = "aAä\u{1}sß \u{a0}".chars().zip(weights.map(Vec::from)).collect();
-    Collation::from_weights("fuzz", true, &weights)
+    Known::new(Collation::from_weights("fuzz", true, &weights))
 });
 
 fn kind(byte: &u8) -> KeyType {
-    let plain = [Int, Unsigned, Uuid, Text, TextNocase, TextAsciiNocase, TextPadded, Date];
-    plain.get(usize::from(byte % 9)).copied().unwrap_or(Collated(&COLLATION))
+    let numbers = [Int, Unsigned, WideInt, IntOrText];
+    let texts = [Text, TextNocase, TextAsciiNocase, TextPadded, Collated(*COLLATION)];
+    let all = [&numbers[..], &texts, &[Uuid, UuidOrText, Date, MysqlDate]].concat();
+    all[usize::from(*byte) % all.len()]
 }
 
 fn at_the_door(spec: &KeySpec, text: &str) {

@@ -46,6 +46,8 @@ pub(crate) enum Safeguard {
     LateKeysAreRepeated,
     /// It also drops its local tier, which it may have filled from the old one.
     LateReaderStartsAfresh,
+    /// A new primary is taken into use only while the slot map names it in place of the old.
+    SuccessorIsOnTheMap,
 
     /// A tag that the feed names voids the values that were loaded before.
     NamedTagVoids,

@@ -103,7 +103,7 @@ impl Shards {
         }
     }
 
-    /// False if another node is repairing the shard.
+    /// False if the shard is not in use yet, as when another node is repairing it.
     async fn tend(&self, primary: &str) -> Result<bool, Error> {
         let mark = self.witness.seen().position;
         let (mut run, mut state) = self.visit(primary, None).await?;
@@ -115,8 +115,7 @@ impl Shards {
         if self.sound.lock().get(primary).is_none_or(|it| it.run != run) {
             self.repeat_own_keys(primary, fence).await?;
         }
-        self.adopt(primary, run, generation, (fence, kept), mark);
-        Ok(true)
+        Ok(self.adopt(primary, run, generation, (fence, kept), mark))
     }
 
     async fn visit(
@@ -131,6 +130,8 @@ impl Shards {
         self.store.visit(primary, &visit).await
     }
 
+    /// False if the slot map has gone back to the former primary since the visit. Members of a Cluster can
+    /// disagree for a moment, and this one would then not be known for a successor.
     fn adopt(
         &self,
         primary: &str,
@@ -138,8 +139,11 @@ impl Shards {
         generation: Generation,
         (fence, kept): (FeedPosition, bool),
         mark: FeedPosition,
-    ) {
+    ) -> bool {
         let (mut sound, primaries) = (self.sound.lock(), self.store.primaries());
+        if !primaries.iter().any(|it| it == primary) && Safeguard::SuccessorIsOnTheMap.holds() {
+            return false;
+        }
         let replaced = sound.iter().filter(|(primary, _)| !primaries.contains(primary));
         let last_used = replaced.map(|(_, it)| (it.mark.epoch.0, it.mark.number)).max();
         // What a shard loses along with the epoch, or with the only server, is reported as that.
@@ -158,6 +162,7 @@ impl Shards {
             self.witness.start_afresh();
         }
         sound.insert(primary.into(), Sound { run, generation, mark, visited: Instant::now() });
+        true
     }
 
     /// Invalidates the shard's keys that the feed has named since its mark.

@@ -2,6 +2,10 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
 
 use super::client::Client;
 use super::link::Link;
@@ -10,9 +14,14 @@ use super::scenario::{Scenario, Topology, pause};
 use super::store::{FEED_SHARD, OldPrimary};
 use super::world::World;
 use super::{calm_world, on_paused_time};
-use crate::Consistency;
+use crate::feed::FeedPosition;
+use crate::key::Name;
+use crate::losses::Losses;
+use crate::repair::store::{ShardState, ShardStore, ShardVisit};
+use crate::repair::{Repair, RepairOptions};
 use crate::safeguard::Safeguard;
 use crate::store::StoreKey;
+use crate::{Consistency, Error};
 
 /// Longer than a handover and a roll call that fails.
 const SETTLED: u64 = 2000;
@@ -229,5 +238,51 @@ fn a_node_that_hears_of_a_shards_failover_late_drops_what_it_read_meanwhile() {
     };
     is_needed(Safeguard::LateReaderStartsAfresh, || {
         hear_late(|it| it.local_memory = 1 << 16, read)
+    });
+}
+
+/// Two shards that have kept nothing. Each visit leaves the second with the next of these primaries.
+struct ShiftingMap(Mutex<Vec<&'static str>>);
+
+#[async_trait]
+impl ShardStore for ShiftingMap {
+    fn primaries(&self) -> Vec<String> {
+        vec!["other".into(), self.0.lock()[0].into()]
+    }
+
+    fn primary_of(&self, _: &str) -> Option<String> {
+        None
+    }
+
+    async fn visit(&self, primary: &str, _: &ShardVisit) -> Result<(Arc<str>, ShardState), Error> {
+        self.0.lock().remove(0);
+        let (generation, fence) = (primary.into(), FeedPosition::default());
+        Ok((primary.into(), ShardState::Sound { generation, fence, kept: false }))
+    }
+
+    async fn invalidate(&self, _: &[Name]) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+#[test]
+fn a_shards_loss_is_noticed_though_the_slot_map_goes_back_during_the_first_visit() {
+    is_needed(Safeguard::SuccessorIsOnTheMap, async || {
+        let client = warm(&world(Topology::Cluster { shards: 2 }, |_| ())).await;
+        let (map, losses) = (vec!["old", "old", "old", "new"], Arc::<Losses>::default());
+        let options = RepairOptions {
+            cache: "rows".into(),
+            max_lag: Duration::from_secs(1),
+            discovery: Duration::from_secs(1),
+            restores_feed: true,
+            repairs_shards: true,
+        };
+        let (roll, map) = (Arc::new(Link::new(&client.node)), Arc::new(ShiftingMap(map.into())));
+        let repair = Repair::new(roll, map, options, losses.clone());
+        for primary in ["old", "new", "new"] {
+            repair.shards.check(primary).await;
+            pause(SETTLED).await;
+        }
+        losses.counts()["shard"] == 1
     });
 }
