@@ -53,6 +53,8 @@ pub(super) struct History {
     pub(super) changes: Vec<Change>,
     pub(super) calls: Vec<Call>,
     pub(super) hearings: Vec<Hearing>,
+    /// Reads from behind the place that the node's filter or tail has reached, which either may have made.
+    pub(super) rereads: Vec<Hearing>,
     pub(super) stored: Vec<Stored>,
     pub(super) reports: Vec<BudgetReport>,
     pub(super) faults: Vec<Fault>,

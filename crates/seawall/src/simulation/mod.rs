@@ -128,14 +128,30 @@ fn every_seed_keeps_the_promises() {
     panic!("SEAWALL_SEED={seed} replays this: {violation}");
 }
 
-/// A lapsed loader beside its successor, slots kept from a silence, halves of failed batches, and a waiter
-/// that was passed over.
+/// A lapsed loader beside its successor, slots kept from a silence, halves of failed batches, a waiter that
+/// was passed over by a load or a write, an old absence with no barrier, a list's fence, a tail behind its
+/// filter, and a long roll call.
 #[test]
 fn rare_cases_keep_the_promises() {
-    for seed in [891, 4595, 445, 50510, 5734, 8841, 2728, 21886] {
+    for seed in
+        [891, 4595, 445, 50510, 5734, 8841, 2728, 21886, 34940, 106172, 162114, 198908, 4555]
+    {
         let (scenario, history) = run(seed);
         check::all(&scenario, &history).unwrap_or_else(|it| panic!("seed {seed}: {it}"));
     }
+}
+
+#[test]
+fn a_page_is_not_taken_from_a_flight_that_began_long_before_its_reader() {
+    let verdict = || {
+        let (scenario, history) = run(71618);
+        check::all(&scenario, &history).map_err(|it| it.promise)
+    };
+    assert_eq!(verdict(), Ok(()));
+    assert_eq!(
+        crate::safeguard::Safeguard::OldWindowIsPassedOver.removed(verdict),
+        Err(Promise::WholePage)
+    );
 }
 
 #[test]

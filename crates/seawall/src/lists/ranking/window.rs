@@ -52,7 +52,7 @@ impl<K: Key, V: Value> Ranking<K, V> {
     ) -> Result<Lookup<Window<K, V>>, Error> {
         let ListHandles { policy, feed, meter, changes, .. } = &*self.cache;
         let (mut latest_flight, mut caught_up) = (self.flights.latest(), feed.knows_all());
-        let mut awaits_barrier = feed.has_barriers;
+        let (mut awaits_barrier, arrived) = (feed.has_barriers, feed.clock.now());
         let is_empty = || self.local.get(name).is_some_and(|it| kind_of(&it) == Kind::Absence);
         let mut catch_up = policy.needs_catch_up(Kind::Value)
             || (policy.needs_catch_up(Kind::Absence) && is_empty());
@@ -63,6 +63,13 @@ impl<K: Key, V: Value> Ranking<K, V> {
                     latest_flight = self.flights.latest();
                 }
             }
+            // A node that is out of touch may have missed a change, and so joins a flight from before it.
+            let is_trusted =
+                feed.is_trusted(feed.clock.now()) || !Safeguard::OldWindowIsPassedOver.holds();
+            let is_too_old = |kept: &Kept<K, V>| {
+                !is_trusted
+                    && kept.value.as_ref().is_some_and(|it| it.started + feed.max_lag < arrived)
+            };
             let revision = changes.current();
             if let Some(kept) = self.kept(name, revision) {
                 let now = feed.clock.now();
@@ -84,7 +91,11 @@ impl<K: Key, V: Value> Ranking<K, V> {
                 }
                 _ => caught_up || (!awaits_barrier && flight.number > latest_flight),
             };
-            match flight.progress.until(|it| self.on_progress(span, it, up_to_date(it))).await {
+            let waited = flight.progress.until(|progress| match progress {
+                Progress::Done(kept, _) if is_too_old(kept) => Some(Waited::LookAgain),
+                _ => self.on_progress(span, progress, up_to_date(progress)),
+            });
+            match waited.await {
                 Waited::Answer(Ok(found)) if found.source() == Source::Origin => {
                     return meter.charge_miss(payer).map(|()| found);
                 }

@@ -13,8 +13,13 @@ const NEXT_TRY: u64 = 200;
 impl Checker<'_> {
     pub(super) fn one_load(&self) -> Result<(), Violation> {
         let (unbarred, strict) = (self.without_barriers(), self.is_strict());
-        let needs_barrier =
-            |load: &Call, key| strict || !load.found.iter().flatten().any(|row| row.0 == key);
+        // The cache may hold an absence that is older than the row which a load then finds.
+        let needs_barrier = |load: &Call, key: u64| {
+            let mut states = self.history.rows[key as usize].iter();
+            strict
+                || !load.found.iter().flatten().any(|row| row.0 == key)
+                || states.any(|it| it.value.is_none() && it.at < load.span.end)
+        };
         for key in 0..KEYS {
             let upsets = self.upsets(key);
             let calls = self.history.calls.iter();
@@ -25,7 +30,8 @@ impl Checker<'_> {
                 let upset = upsets.iter().any(|upset| upset.meets(between))
                     || self.is_voided(first, key, between)
                     || [first, second].iter().any(|it| self.was_passed_over(it, key, &loads))
-                    || (needs_barrier(first, key) && unbarred.iter().any(|it| it.meets(between)));
+                    || ([first, second].iter().any(|it| needs_barrier(it, key))
+                        && unbarred.iter().any(|it| it.meets(between)));
                 if !upset && !self.is_spent(first, key, second) && self.halved(second).is_none() {
                     return Promise::OneLoad.broken(key, format!("{second:?} repeats {first:?}"));
                 }
@@ -80,14 +86,23 @@ impl Checker<'_> {
         changes.any(|(index, it)| voids(it.kind) && self.unsettled(index, it).meets(during))
     }
 
-    /// Its node may have waited through another's load that a tag made void, and then queried with no lease.
+    /// Its node may have waited through another's load or a write that a tag made void, and then queried
+    /// with no lease.
     fn was_passed_over(&self, load: &Call, key: u64, loads: &[&Call]) -> bool {
         let waiting = self.leased(load).minus(self.scenario.lease).to(load.span.start);
-        loads.iter().any(|other| {
+        let is_void_load = |other: &&Call| {
             other.node != load.node
                 && waiting.meets(other.span.end.to(other.span.end))
                 && self.is_voided(other, key, self.leased(other).to(load.span.start))
-        })
+        };
+        let is_void_write = |write: &Change| {
+            let (since, mut changes) =
+                (write.span.start.to(load.span.start), self.history.changes.iter());
+            (write.kind == Kind::Write && write.keys == [key])
+                && waiting.meets(write.span.end.to(write.span.end))
+                && changes.any(|it| matches!(it.kind, Kind::Tag(_)) && it.span.meets(since))
+        };
+        loads.iter().any(is_void_load) || self.history.changes.iter().any(is_void_write)
     }
 
     /// The spans in which barriers may fail, so that a reader who needs one queries for itself. That
@@ -175,10 +190,17 @@ impl Checker<'_> {
     fn was_fenced(&self, first: &Call, key: u64, second: &Call) -> bool {
         let waited = 2 * self.scenario.lease + 2 * self.scenario.longest_load();
         let between = first.span.start.minus(waited).to(second.span.start);
-        let mut hearings = self.history.hearings.iter().filter(|it| it.node == first.node);
+        let hearings = self.history.hearings.iter().chain(&self.history.rereads);
+        let mut hearings = hearings.filter(|it| it.node == first.node);
         let changes = self.history.changes.iter().enumerate();
         let mut own = changes.filter(|(_, it)| it.node == first.node && it.keys.contains(&key));
-        hearings.any(|it| (it.afresh || it.keys.contains(&key)) && it.span.meets(between))
+        // A list that catches up fences the hot keys that the feed names, though its node may lag behind.
+        let is_named = |it: &Change| it.keys.contains(&key) && it.span.start < second.span.start;
+        let by_list = self.scenario.lists
+            && self.was_troubled(first.node, between)
+            && self.history.changes.iter().any(is_named);
+        by_list
+            || hearings.any(|it| (it.afresh || it.keys.contains(&key)) && it.span.meets(between))
             || own.any(|(index, change)| self.unsettled(index, change).meets(between))
     }
 }

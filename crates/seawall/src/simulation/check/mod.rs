@@ -72,11 +72,13 @@ impl<'a> Checker<'a> {
     }
 
     fn bounded(&self) -> Result<(), Violation> {
-        let Scenario { lease, store_timeout, .. } = *self.scenario;
+        let Scenario { lease, store_timeout, max_lag, .. } = *self.scenario;
         // A reader may wait out another node's load and then its own, and may have to look again.
         let catch_up = 4 * store_timeout;
         let read = 3 * (catch_up + 2 * lease + 2 * self.scenario.longest_load());
-        let change = 2 * catch_up + 4 * store_timeout + self.scenario.write_deadline();
+        // A change also waits out the start of a roll call.
+        let change =
+            2 * catch_up + 4 * store_timeout + self.scenario.write_deadline() + max_lag / 2;
         let took = |span: Span| span.end.ms - span.start.ms;
         if let Some(slow) = self.history.reads.iter().find(|it| took(it.span) > read) {
             return Promise::Bounded.broken(slow.key, format!("{slow:?} took too long"));

@@ -63,11 +63,15 @@ impl FeedStore for HeardFeed {
         let (sent, from) = (self.node.world.now(), after.position);
         match self.feed.read(after).await? {
             FeedPage::Events(events) if !self.node.behind.load(SeqCst) => {
+                let keys = events.iter().filter_map(|event| event.change.name()?.parse().ok());
                 // The filter's keeper reads old events again, which tells the local tier nothing.
                 if from.number >= self.node.heard.load(SeqCst) {
                     self.node.heard.store(from.number + events.len() as u64, SeqCst);
-                    let keys = events.iter().filter_map(|event| event.change.name()?.parse().ok());
                     self.note_hearing(sent, keys.collect(), false);
+                } else {
+                    let (node, span) = (self.node.id, sent.to(self.node.world.now()));
+                    let reread = Hearing { node, span, keys: keys.collect(), afresh: false };
+                    self.node.world.history.lock().rereads.push(reread);
                 }
                 Ok(FeedPage::Events(events))
             }
