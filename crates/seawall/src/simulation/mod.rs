@@ -130,12 +130,12 @@ fn every_seed_keeps_the_promises() {
 
 /// A lapsed loader beside its successor, slots kept from a silence, halves of failed batches, a waiter that
 /// was passed over by a load or a write, an old absence with no barrier, a list's fence, a tail behind its
-/// filter, and a long roll call.
+/// filter, a long roll call, and a lease that waited for a copy.
 #[test]
 fn rare_cases_keep_the_promises() {
-    for seed in
-        [891, 4595, 445, 50510, 5734, 8841, 2728, 21886, 34940, 106172, 162114, 198908, 4555]
-    {
+    for seed in [
+        891, 4595, 445, 50510, 5734, 8841, 2728, 21886, 34940, 106172, 162114, 198908, 4555, 239553,
+    ] {
         let (scenario, history) = run(seed);
         check::all(&scenario, &history).unwrap_or_else(|it| panic!("seed {seed}: {it}"));
     }

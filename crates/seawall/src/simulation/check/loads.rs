@@ -127,6 +127,12 @@ impl Checker<'_> {
     /// The earliest that a load can have got its lease over a healthy link.
     fn leased(&self, load: &Call) -> Stamp {
         let own = load.span.start.minus(self.scenario.wait + 2 * LATENCY);
+        // Its batch may have held the lease while it waited for another key's copy.
+        let held_up = self.history.faults.iter().filter(|it| {
+            it.what == Mishap::SideLink(load.node, "read_copy")
+                && it.span.meets(own.to(load.span.start))
+        });
+        let own = held_up.map(|it| it.span.start).fold(own, Stamp::min);
         self.halved(load).map_or(own, |batch| self.leased(batch))
     }
 
