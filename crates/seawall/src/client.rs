@@ -11,7 +11,6 @@ use crate::cache::{check_batch, named};
 use crate::key::Named;
 use crate::limits::Payer;
 use crate::read::Reader;
-use crate::read::hit::Hit;
 use crate::request_memory::Tab;
 use crate::{Error, ErrorKind, Explanation, Fetch, Key, Lookup, Parent, Value};
 
@@ -101,7 +100,7 @@ impl<K: Key, V: Value> Client<'_, K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        self.reader.hit_with::<Q, _, true>(self.payer, key, None, Hit::lookup)
+        self.reader.settled_hit(self.payer, key)
     }
 
     /// As [`Cache::get_many`](crate::Cache::get_many).

@@ -69,8 +69,8 @@ pub(crate) enum Safeguard {
     PagesFollowFeed,
     /// A reader who could not catch up gets no kept page by way of a new flight.
     KeptPageNeedsCatchUp,
-    /// Out of touch, a reader takes no page from a flight that began over `max_lag` before it came.
-    OldWindowIsPassedOver,
+    /// A page from an earlier reader's flight is stale to a reader who came after its freshness ended.
+    JoinedWindowIsJudged,
     /// The gate of a followed cache rejects only while following is current.
     GateNeedsFollower,
     /// A barrier waits until the follower has reached the log's end.

@@ -10,7 +10,6 @@ use super::holders::Word;
 use crate::cache::{named, to_write};
 use crate::key::Named;
 use crate::limits::Payer;
-use crate::read::hit::Hit;
 use crate::{Cache, CacheBuilder, Edit, Error, Key, Lookup, OriginError, Parent, Token, Value};
 
 impl<K: Key, V: Value> Cache<K, V> {
@@ -50,9 +49,7 @@ impl<K: Key, V: Value> Cache<K, V> {
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
         E: Into<OriginError>,
     {
-        if let Some(found) =
-            self.reader.hit_with::<Q, _, true>(Payer::NOBODY, key, None, Hit::lookup)
-        {
+        if let Some(found) = self.reader.settled_hit(Payer::NOBODY, key) {
             return Ok(found.into_value());
         }
         let (key, loader) = (Named::new(key.to_owned())?, async { loader.await.map_err(E::into) });

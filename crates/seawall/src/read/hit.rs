@@ -44,8 +44,18 @@ impl<K: Key, V: Value> Reader<K, V> {
         self.hit_with::<Q, _, false>(payer, key, None, Hit::lookup)
     }
 
-    /// As [`hit`](Self::hit), with the entry lent to `read`. For a caller who `COMPUTES`, it leaves out
-    /// every entry that might be due for a refresh, since that would be the caller's to make.
+    /// As [`hit`](Self::hit), for a caller who computes values. It leaves out every entry that might be
+    /// due for a refresh, since that would be the caller's to make.
+    #[inline(always)]
+    pub(crate) fn settled_hit<Q>(&self, payer: Payer, key: &Q) -> Option<Lookup<V>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        self.hit_with::<Q, _, true>(payer, key, None, Hit::lookup)
+    }
+
+    /// Either of those, by whether the caller `COMPUTES`, with the entry lent to `read`.
     #[inline(always)]
     pub(crate) fn hit_with<Q, T, const COMPUTES: bool>(
         &self,

@@ -9,7 +9,6 @@ use super::origin::Rows;
 use super::scenario::{chance, millis, ms, pause, pick};
 use crate::key::Named;
 use crate::limits::Payer;
-use crate::read::hit::Hit;
 use crate::{Fetch, Origin, OriginError, Token};
 
 /// How often a caller asks again when it is told that another is computing.
@@ -27,12 +26,7 @@ impl Client {
     async fn get_with(&self, key: u64) {
         let (rows, start) = (Rows(self.node.clone()), self.node.world.now());
         let named = Named::new(key).unwrap();
-        let answer = match self.cache.reader().hit_with::<_, _, true>(
-            Payer::NOBODY,
-            &key,
-            None,
-            Hit::lookup,
-        ) {
+        let answer = match self.cache.reader().settled_hit(Payer::NOBODY, &key) {
             Some(found) => Ok(found),
             None => self.cache.reader().get_with(named, Origin::load(&rows, &key)).await,
         };

@@ -130,11 +130,12 @@ fn every_seed_keeps_the_promises() {
 
 /// A lapsed loader beside its successor, slots kept from a silence, halves of failed batches, a waiter that
 /// was passed over by a load or a write, an old absence with no barrier, a list's fence, a tail behind its
-/// filter, a long roll call, and a lease that waited for a copy.
+/// filter, a long roll call, a lease that waited for a copy, and a write's mark that a restart brought back.
 #[test]
 fn rare_cases_keep_the_promises() {
     for seed in [
-        891, 4595, 445, 50510, 5734, 8841, 2728, 21886, 34940, 106172, 162114, 198908, 4555, 239553,
+        891, 4595, 445, 50510, 5734, 8841, 2728, 21886, 34940, 106172, 162114, 198908, 4555,
+        239553, 338934, 373700, 414346,
     ] {
         let (scenario, history) = run(seed);
         check::all(&scenario, &history).unwrap_or_else(|it| panic!("seed {seed}: {it}"));
@@ -142,14 +143,14 @@ fn rare_cases_keep_the_promises() {
 }
 
 #[test]
-fn a_page_is_not_taken_from_a_flight_that_began_long_before_its_reader() {
+fn a_page_from_a_flight_that_began_long_before_its_reader_is_not_fresh() {
     let verdict = || {
         let (scenario, history) = run(71618);
         check::all(&scenario, &history).map_err(|it| it.promise)
     };
     assert_eq!(verdict(), Ok(()));
     assert_eq!(
-        crate::safeguard::Safeguard::OldWindowIsPassedOver.removed(verdict),
+        crate::safeguard::Safeguard::JoinedWindowIsJudged.removed(verdict),
         Err(Promise::WholePage)
     );
 }

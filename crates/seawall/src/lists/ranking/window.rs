@@ -52,7 +52,7 @@ impl<K: Key, V: Value> Ranking<K, V> {
     ) -> Result<Lookup<Window<K, V>>, Error> {
         let ListHandles { policy, feed, meter, changes, .. } = &*self.cache;
         let (mut latest_flight, mut caught_up) = (self.flights.latest(), feed.knows_all());
-        let (mut awaits_barrier, arrived) = (feed.has_barriers, feed.clock.now());
+        let mut awaits_barrier = feed.has_barriers;
         let is_empty = || self.local.get(name).is_some_and(|it| kind_of(&it) == Kind::Absence);
         let mut catch_up = policy.needs_catch_up(Kind::Value)
             || (policy.needs_catch_up(Kind::Absence) && is_empty());
@@ -63,13 +63,6 @@ impl<K: Key, V: Value> Ranking<K, V> {
                     latest_flight = self.flights.latest();
                 }
             }
-            // A node that is out of touch may have missed a change, and so joins a flight from before it.
-            let is_trusted =
-                feed.is_trusted(feed.clock.now()) || !Safeguard::OldWindowIsPassedOver.holds();
-            let is_too_old = |kept: &Kept<K, V>| {
-                !is_trusted
-                    && kept.value.as_ref().is_some_and(|it| it.started + feed.max_lag < arrived)
-            };
             let revision = changes.current();
             if let Some(kept) = self.kept(name, revision) {
                 let now = feed.clock.now();
@@ -80,7 +73,7 @@ impl<K: Key, V: Value> Ranking<K, V> {
                 }
             }
             meter.check_miss(payer)?;
-            let flight = self.join(span, revision, None)?;
+            let (arrived, flight) = (feed.clock.now(), self.join(span, revision, None)?);
             // A flight that started after the reader arrived, and after its barrier, asks the store or
             // the origin anew. The window that it shows from the local tier meanwhile is no newer.
             let up_to_date = |progress: &Progress<_>| match progress {
@@ -91,10 +84,8 @@ impl<K: Key, V: Value> Ranking<K, V> {
                 }
                 _ => caught_up || (!awaits_barrier && flight.number > latest_flight),
             };
-            let waited = flight.progress.until(|progress| match progress {
-                Progress::Done(kept, _) if is_too_old(kept) => Some(Waited::LookAgain),
-                _ => self.on_progress(span, progress, up_to_date(progress)),
-            });
+            let waited =
+                flight.progress.until(|it| self.on_progress(span, it, arrived, up_to_date(it)));
             match waited.await {
                 Waited::Answer(Ok(found)) if found.source() == Source::Origin => {
                     return meter.charge_miss(payer).map(|()| found);
@@ -142,6 +133,7 @@ impl<K: Key, V: Value> Ranking<K, V> {
         self: &Arc<Self>,
         span: &Span,
         progress: &Progress<Window<K, V>>,
+        arrived: Moment,
         caught_up: bool,
     ) -> Option<Waited<Window<K, V>>> {
         let now = self.cache.feed.clock.now();
@@ -153,7 +145,11 @@ impl<K: Key, V: Value> Ranking<K, V> {
             }
             Progress::Done(kept, source) => {
                 let decision = match self.decide_and_refresh(span, kept, caught_up, now) {
-                    // The window was only just made, so loading it again would do no better.
+                    // The window was only just made, so loading it again would do no better. But a node
+                    // that is out of touch may have missed a change, and joined a flight from before it.
+                    Decision::Load if Safeguard::JoinedWindowIsJudged.holds() => {
+                        self.decide(kept, Occasion::Joined { arrived }, caught_up, now)
+                    }
                     Decision::Load => Decision::Serve,
                     decision => decision,
                 };

@@ -167,11 +167,25 @@ impl Checker<'_> {
         let names_key =
             |change: &Change| !matches!(change.kind, Kind::Tag(_)) && change.keys.contains(&key);
         let changes = changes.filter(|(_, change)| names_key(change));
-        let changes = changes.map(|(index, change)| self.unsettled(index, change));
+        let changes = changes.flat_map(|(index, change)| {
+            [self.unsettled(index, change)].into_iter().chain(self.reopened(index, change))
+        });
         self.lease_faults().chain(evictions.map(|it| it.span)).chain(changes).collect()
     }
 
-    /// The same for every key at once.
+    /// From a rollback of the key's shard, which may bring a write's mark back, to that write's deadline.
+    /// What is loaded under the mark is kept only until then.
+    fn reopened(&self, index: usize, change: &Change) -> Option<Span> {
+        let (Kind::Write, [key]) = (change.kind, &change.keys[..]) else { return None };
+        let shard = self.scenario.topology.shard_of_key(&key.to_string());
+        let open = change.span.start.to(self.latest_deadline(index, change));
+        let rollback = self.history.faults.iter().find(|fault| {
+            matches!(fault.what, Mishap::Shard(it, _) if it == shard) && fault.span.meets(open)
+        })?;
+        Some(rollback.span.start.to(open.end))
+    }
+
+    /// The spans in which any key's lease may be lost.
     fn lease_faults(&self) -> impl Iterator<Item = Span> {
         use Mishap::*;
         let faults = self.history.faults.iter();
