@@ -69,8 +69,10 @@ pub(crate) enum Safeguard {
     PagesFollowFeed,
     /// A reader who could not catch up gets no kept page by way of a new flight.
     KeptPageNeedsCatchUp,
-    /// A page from an earlier reader's flight is stale to a reader who came after its freshness ended.
-    JoinedWindowIsJudged,
+    /// A page from an earlier reader's flight is not fresh for a reader who came after its freshness ended.
+    OldWindowIsPassedOver,
+    /// Hearing the feed again does not vouch for a list's flight that was joined in silence.
+    ListReaderKeepsItsTrust,
     /// The gate of a followed cache rejects only while following is current.
     GateNeedsFollower,
     /// A barrier waits until the follower has reached the log's end.

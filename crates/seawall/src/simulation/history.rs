@@ -55,6 +55,8 @@ pub(super) struct History {
     pub(super) hearings: Vec<Hearing>,
     /// Reads from behind the place that the node's filter or tail has reached, which either may have made.
     pub(super) rereads: Vec<Hearing>,
+    /// The changed keys that a node's list was given to place.
+    pub(super) placings: Vec<Hearing>,
     pub(super) stored: Vec<Stored>,
     pub(super) reports: Vec<BudgetReport>,
     pub(super) faults: Vec<Fault>,
@@ -156,6 +158,12 @@ pub(super) struct Call {
     pub(super) fills: Option<u64>,
 }
 
+impl Call {
+    pub(super) fn value_of(&self, key: u64) -> Option<u64> {
+        self.found.iter().flatten().find(|(found, _)| *found == key).map(|(_, value)| *value)
+    }
+}
+
 /// The store said that it had taken an entry.
 #[derive(Debug, PartialEq)]
 pub(super) struct Stored {
@@ -193,7 +201,7 @@ pub(super) struct Fault {
 pub(super) enum Mishap {
     /// The named call to the store failed, was slow or ran twice.
     Link(NodeId, &'static str),
-    /// The same for a copy, the budget or the follower's role, which excuses no answer or load.
+    /// The same for a copy, the budget or the follower's role, which excuses no answer, and no load by itself.
     SideLink(NodeId, &'static str),
     /// The origin did not say where its log ends.
     Barrier,

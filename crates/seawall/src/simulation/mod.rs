@@ -143,19 +143,6 @@ fn rare_cases_keep_the_promises() {
 }
 
 #[test]
-fn a_page_from_a_flight_that_began_long_before_its_reader_is_not_fresh() {
-    let verdict = || {
-        let (scenario, history) = run(71618);
-        check::all(&scenario, &history).map_err(|it| it.promise)
-    };
-    assert_eq!(verdict(), Ok(()));
-    assert_eq!(
-        crate::safeguard::Safeguard::JoinedWindowIsJudged.removed(verdict),
-        Err(Promise::WholePage)
-    );
-}
-
-#[test]
 fn a_seed_gives_the_same_history_twice() {
     for seed in 0..20 {
         let elsewhere = std::thread::spawn(move || run(seed).1);

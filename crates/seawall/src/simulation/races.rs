@@ -7,6 +7,7 @@ use super::client::Client;
 use super::link::Part;
 use super::scenario::{KEYS, Scenario, pause};
 use super::world::{Node, World};
+use crate::safeguard::Safeguard;
 use crate::{Cache, Written};
 
 const KEY: u64 = 0;
@@ -62,6 +63,49 @@ async fn hearing_the_feed_again_does_not_vouch_for_a_flight_that_was_joined_in_s
     };
     let (_, late) = tokio::join!(biased; read(&b), late);
     assert_ne!(late, (1, false));
+}
+
+/// Whether a reader who joins a list's flight in silence gets a fresh page without the row that came meanwhile.
+async fn misses_a_new_row(silence: u64, stale_while_revalidate: u64) -> bool {
+    const BEST_OF_GROUP_0: u64 = 14;
+    let world = super::calm_world(|it| {
+        (it.lists, it.store_timeout, it.wait) = (true, 2, 500);
+        it.stale_while_revalidate = stale_while_revalidate;
+    });
+    world.commit(KEY, None, None);
+    world.commit(KEY + 1, Some(1), None);
+    let (a, b) = (Client::start(&world).await, Client::start(&world).await);
+    a.page(0, 0, None, 2).await;
+    *b.node.held.lock() = Some(("list look", 600));
+    let late = async {
+        pause(20).await;
+        cut(&b.node, &[Part::Feed], silence);
+        world.commit(KEY, Some(BEST_OF_GROUP_0), None);
+        a.cache.invalidate(&KEY).await.unwrap();
+        pause(300).await;
+        b.page(0, 0, None, 2).await;
+    };
+    tokio::join!(biased; b.page(0, 0, None, 2), late);
+    let history = world.history.lock();
+    assert_eq!(history.pages.len(), 3);
+    let late = history.pages.iter().max_by_key(|page| page.span.start).unwrap();
+    !late.stale && late.items[0].1 != BEST_OF_GROUP_0
+}
+
+#[test]
+fn a_page_from_a_flight_that_began_long_before_its_reader_is_not_fresh() {
+    let run = || super::on_paused_time(misses_a_new_row(HOUR, 0));
+    assert!(!run());
+    assert!(Safeguard::OldWindowIsPassedOver.removed(run));
+}
+
+#[test]
+fn hearing_the_feed_again_does_not_vouch_for_a_lists_flight_either() {
+    for stale_while_revalidate in [0, HOUR] {
+        let run = || super::on_paused_time(misses_a_new_row(400, stale_while_revalidate));
+        assert!(!run());
+        assert!(Safeguard::ListReaderKeepsItsTrust.removed(run));
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -36,6 +36,15 @@ pub(super) struct Window<K, V> {
 
 pub(super) type Kept<K, V> = Entry<Window<K, V>>;
 
+/// How things stood when a reader looked for its window.
+#[derive(Clone, Copy)]
+struct Arrival {
+    at: Moment,
+    /// It is read before the revision. Trust that is renewed later may come with news of a change, which
+    /// neither the local window nor the flight of that revision shows.
+    trusted_until: Moment,
+}
+
 /// An empty window is served by the rules for an absence.
 fn kind_of<K, V>(kept: &Kept<K, V>) -> Kind {
     let empty = kept.value.as_ref().is_none_or(|window| window.keys.is_empty());
@@ -63,17 +72,19 @@ impl<K: Key, V: Value> Ranking<K, V> {
                     latest_flight = self.flights.latest();
                 }
             }
-            let revision = changes.current();
+            let (trusted_until, revision) = (feed.health.trusted_until(), changes.current());
             if let Some(kept) = self.kept(name, revision) {
                 let now = feed.clock.now();
-                let decision = self.decide_and_refresh(span, &kept, caught_up, now);
+                let situation = Situation { now, trusted_until, caught_up };
+                let decision = self.decide_and_refresh(span, &kept, situation);
                 if let Some(found) = decision.answer(&kept, Source::Local, now) {
                     self.local_hits.fetch_add(1, Relaxed);
                     return Ok(found);
                 }
             }
             meter.check_miss(payer)?;
-            let (arrived, flight) = (feed.clock.now(), self.join(span, revision, None)?);
+            let arrival = Arrival { at: feed.clock.now(), trusted_until };
+            let flight = self.join(span, revision, None)?;
             // A flight that started after the reader arrived, and after its barrier, asks the store or
             // the origin anew. The window that it shows from the local tier meanwhile is no newer.
             let up_to_date = |progress: &Progress<_>| match progress {
@@ -85,7 +96,7 @@ impl<K: Key, V: Value> Ranking<K, V> {
                 _ => caught_up || (!awaits_barrier && flight.number > latest_flight),
             };
             let waited =
-                flight.progress.until(|it| self.on_progress(span, it, arrived, up_to_date(it)));
+                flight.progress.until(|it| self.on_progress(span, it, arrival, up_to_date(it)));
             match waited.await {
                 Waited::Answer(Ok(found)) if found.source() == Source::Origin => {
                     return meter.charge_miss(payer).map(|()| found);
@@ -133,23 +144,33 @@ impl<K: Key, V: Value> Ranking<K, V> {
         self: &Arc<Self>,
         span: &Span,
         progress: &Progress<Window<K, V>>,
-        arrived: Moment,
+        arrival: Arrival,
         caught_up: bool,
     ) -> Option<Waited<Window<K, V>>> {
         let now = self.cache.feed.clock.now();
+        let present =
+            Situation { now, trusted_until: self.cache.feed.health.trusted_until(), caught_up };
+        let readers = match Safeguard::ListReaderKeepsItsTrust.holds() {
+            true => Situation { trusted_until: arrival.trusted_until, ..present },
+            false => present,
+        };
         Some(match progress {
             Progress::Pending(old) => {
                 let (old, source) = old.as_ref()?;
-                let decision = self.decide_and_refresh(span, old, caught_up, now);
+                let decision = self.decide_and_refresh(span, old, readers);
                 Waited::Answer(Ok(decision.answer(old, *source, now)?))
             }
             Progress::Done(kept, source) => {
-                let decision = match self.decide_and_refresh(span, kept, caught_up, now) {
-                    // The window was only just made, so loading it again would do no better. But a node
-                    // that is out of touch may have missed a change, and joined a flight from before it.
-                    Decision::Load if Safeguard::JoinedWindowIsJudged.holds() => {
-                        self.decide(kept, Occasion::Joined { arrived }, caught_up, now)
+                // A node that is out of touch may have missed a change, and joined a flight from before it.
+                let joined = Occasion::Joined { arrived: arrival.at };
+                let is_recent = self.decide(kept, joined, readers) == Decision::Serve
+                    || !Safeguard::OldWindowIsPassedOver.holds();
+                let decision = match self.decide_and_refresh(span, kept, present) {
+                    stale @ (Decision::ServeStale { .. } | Decision::ServeUnchecked { .. }) => {
+                        stale
                     }
+                    _ if !is_recent => Decision::CatchUp,
+                    // The window was only just made, so loading it again would do no better.
                     Decision::Load => Decision::Serve,
                     decision => decision,
                 };
@@ -157,7 +178,7 @@ impl<K: Key, V: Value> Ranking<K, V> {
             }
             Progress::Failed(error, old) => {
                 let stale = old.as_ref().and_then(|(old, source)| {
-                    self.decide(old, Occasion::LoadFailed, caught_up, now).answer(old, *source, now)
+                    self.decide(old, Occasion::LoadFailed, present).answer(old, *source, now)
                 });
                 Waited::Answer(stale.ok_or_else(|| error.clone()))
             }
@@ -171,26 +192,17 @@ impl<K: Key, V: Value> Ranking<K, V> {
         self: &Arc<Self>,
         span: &Span,
         kept: &Kept<K, V>,
-        caught_up: bool,
-        now: Moment,
+        situation: Situation,
     ) -> Decision {
-        let decision = self.decide(kept, Occasion::Cached(RANDOM), caught_up, now);
-        if self.cache.pacer.refresh(decision, now).is_some() {
+        let decision = self.decide(kept, Occasion::Cached(RANDOM), situation);
+        if self.cache.pacer.refresh(decision, situation.now).is_some() {
             // If the refresh is refused, the next reader tries again.
             let _ = self.join(span, self.cache.changes.current(), Some(kept.version));
         }
         decision
     }
 
-    fn decide(
-        &self,
-        kept: &Kept<K, V>,
-        occasion: Occasion,
-        caught_up: bool,
-        now: Moment,
-    ) -> Decision {
-        let trusted_until = self.cache.feed.health.trusted_until();
-        let situation = Situation { now, trusted_until, caught_up };
+    fn decide(&self, kept: &Kept<K, V>, occasion: Occasion, situation: Situation) -> Decision {
         decide(&self.cache.policy, Candidate::new(kept, kind_of(kept)), occasion, situation)
     }
 }

@@ -3,7 +3,9 @@
 use super::{Checker, Promise, Violation};
 use crate::Consistency;
 use crate::follow::store::TERM;
-use crate::simulation::history::{Call, Change, Kind, Mishap, Outcome, Span, Stamp};
+use crate::simulation::history::{
+    Call, Change, Commit, Hearing, Kind, Mishap, Outcome, Span, Stamp,
+};
 use crate::simulation::row;
 use crate::simulation::scenario::{KEYS, LATENCY, Scenario, millis};
 
@@ -13,13 +15,7 @@ const NEXT_TRY: u64 = 200;
 impl Checker<'_> {
     pub(super) fn one_load(&self) -> Result<(), Violation> {
         let (unbarred, strict) = (self.without_barriers(), self.is_strict());
-        // The cache may hold an absence that is older than the row which a load then finds.
-        let needs_barrier = |load: &Call, key: u64| {
-            let mut states = self.history.rows[key as usize].iter();
-            strict
-                || !load.found.iter().flatten().any(|row| row.0 == key)
-                || states.any(|it| it.value.is_none() && it.at < load.span.end)
-        };
+        let needs_barrier = |load: &Call, key: u64| strict || self.may_seem_absent(load, key);
         for key in 0..KEYS {
             let upsets = self.upsets(key);
             let calls = self.history.calls.iter();
@@ -28,7 +24,7 @@ impl Checker<'_> {
                 let first = loads[at - 1];
                 let between = self.leased(first).to(second.span.start);
                 let upset = upsets.iter().any(|upset| upset.meets(between))
-                    || self.is_voided(first, key, between)
+                    || self.is_voided(first.value_of(key), between)
                     || [first, second].iter().any(|it| self.was_passed_over(it, key, &loads))
                     || ([first, second].iter().any(|it| needs_barrier(it, key))
                         && unbarred.iter().any(|it| it.meets(between)));
@@ -74,15 +70,24 @@ impl Checker<'_> {
         self.scenario.consistency == Consistency::Strict
     }
 
-    /// A tag of the row that the load found was invalidated or, for an absence that tags void, any.
-    fn is_voided(&self, load: &Call, key: u64, during: Span) -> bool {
-        let found = load.found.iter().flatten().find(|(found, _)| *found == key);
-        let tag = found.map(|(_, value)| Kind::Tag(row::tag(*value)));
-        let mut changes = self.history.changes.iter().enumerate();
-        let voids = |kind| match tag {
+    /// The load found no row, or the cache may still have held an absence from before the row came.
+    fn may_seem_absent(&self, load: &Call, key: u64) -> bool {
+        let life = 2 * self.scenario.absent_ttl + self.scenario.longest_load();
+        let mut inserts =
+            self.history.rows[key as usize].windows(2).filter(|it| it[0].value.is_none());
+        load.value_of(key).is_none()
+            || inserts.any(|it| {
+                it[1].at.to(it[1].at.plus(life)).meets(self.leased(load).to(load.span.end))
+            })
+    }
+
+    /// A tag of this value was invalidated or, for an absence that tags void, any.
+    fn is_voided(&self, value: Option<u64>, during: Span) -> bool {
+        let voids = |kind| match value {
             None => self.scenario.depends() && matches!(kind, Kind::Tag(_)),
-            Some(tag) => kind == tag,
+            Some(value) => kind == Kind::Tag(row::tag(value)),
         };
+        let mut changes = self.history.changes.iter().enumerate();
         changes.any(|(index, it)| voids(it.kind) && self.unsettled(index, it).meets(during))
     }
 
@@ -93,16 +98,15 @@ impl Checker<'_> {
         let is_void_load = |other: &&Call| {
             other.node != load.node
                 && waiting.meets(other.span.end.to(other.span.end))
-                && self.is_voided(other, key, self.leased(other).to(load.span.start))
+                && self.is_voided(other.value_of(key), self.leased(other).to(load.span.start))
         };
-        let is_void_write = |write: &Change| {
-            let (since, mut changes) =
-                (write.span.start.to(load.span.start), self.history.changes.iter());
-            (write.kind == Kind::Write && write.keys == [key])
-                && waiting.meets(write.span.end.to(write.span.end))
-                && changes.any(|it| matches!(it.kind, Kind::Tag(_)) && it.span.meets(since))
+        let is_void_write = |commit: &Commit| {
+            commit.by.map(|index| self.history.changes[index].span).is_some_and(|write| {
+                waiting.meets(write.end.to(write.end))
+                    && self.is_voided(commit.value, write.start.to(load.span.start))
+            })
         };
-        loads.iter().any(is_void_load) || self.history.changes.iter().any(is_void_write)
+        loads.iter().any(is_void_load) || self.history.rows[key as usize].iter().any(is_void_write)
     }
 
     /// The spans in which barriers may fail, so that a reader who needs one queries for itself. That
@@ -130,6 +134,7 @@ impl Checker<'_> {
         // Its batch may have held the lease while it waited for another key's copy.
         let held_up = self.history.faults.iter().filter(|it| {
             it.what == Mishap::SideLink(load.node, "read_copy")
+                && load.fills.is_none()
                 && it.span.meets(own.to(load.span.start))
         });
         let own = held_up.map(|it| it.span.start).fold(own, Stamp::min);
@@ -152,9 +157,7 @@ impl Checker<'_> {
     fn is_spent(&self, first: &Call, key: u64, second: &Call) -> bool {
         let life = match &first.found {
             None => 0,
-            Some(found) if found.iter().any(|(found, _)| *found == key) => {
-                self.scenario.ttl * 7 / 10
-            }
+            Some(_) if first.value_of(key).is_some() => self.scenario.ttl * 7 / 10,
             Some(_) => self.scenario.absent_ttl,
         };
         first.span.end.ms + life <= second.span.start.ms + 2 * LATENCY
@@ -214,11 +217,13 @@ impl Checker<'_> {
         let mut hearings = hearings.filter(|it| it.node == first.node);
         let changes = self.history.changes.iter().enumerate();
         let mut own = changes.filter(|(_, it)| it.node == first.node && it.keys.contains(&key));
-        // A list that catches up fences the hot keys that the feed names, though its node may lag behind.
-        let is_named = |it: &Change| it.keys.contains(&key) && it.span.start < second.span.start;
-        let by_list = self.scenario.lists
+        // A list fences the hot keys that it places, and with the store away no lease holds the next load back.
+        let is_placed = |it: &Hearing| {
+            it.node == first.node && it.keys.contains(&key) && it.span.meets(between)
+        };
+        let by_list = (self.scenario.declares_hot || self.scenario.hot_threshold.is_some())
             && self.was_troubled(first.node, between)
-            && self.history.changes.iter().any(is_named);
+            && self.history.placings.iter().any(is_placed);
         by_list
             || hearings.any(|it| (it.afresh || it.keys.contains(&key)) && it.span.meets(between))
             || own.any(|(index, change)| self.unsettled(index, change).meets(between))

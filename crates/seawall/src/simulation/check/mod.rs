@@ -10,7 +10,7 @@ mod pages;
 use std::fmt;
 
 pub(super) use self::costs::{Cause, Cost, Costs};
-use super::history::{Change, History, Kind, Mishap, NodeId, Outcome, Span, Stamp};
+use super::history::{Change, Fault, History, Kind, Mishap, NodeId, Outcome, Span, Stamp};
 use super::scenario::Scenario;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -76,9 +76,10 @@ impl<'a> Checker<'a> {
         // A reader may wait out another node's load and then its own, and may have to look again.
         let catch_up = 4 * store_timeout;
         let read = 3 * (catch_up + 2 * lease + 2 * self.scenario.longest_load());
-        // A change also waits out the start of a roll call.
-        let change =
-            2 * catch_up + 4 * store_timeout + self.scenario.write_deadline() + max_lag / 2;
+        // After a shard's loss, a change also waits out the start of a roll call.
+        let is_loss = |fault: &Fault| matches!(fault.what, Mishap::Shard(..) | Mishap::Flush);
+        let roll_call = if self.history.faults.iter().any(is_loss) { max_lag / 2 } else { 0 };
+        let change = 2 * catch_up + 4 * store_timeout + self.scenario.write_deadline() + roll_call;
         let took = |span: Span| span.end.ms - span.start.ms;
         if let Some(slow) = self.history.reads.iter().find(|it| took(it.span) > read) {
             return Promise::Bounded.broken(slow.key, format!("{slow:?} took too long"));

@@ -16,7 +16,7 @@ use crate::hot_keys::store::{CopyStore, HotCopy};
 use crate::lists::store::{
     Changes, Checkpoint, Fill, ListSpec, ListStore, ListStores, Placement, Seen, Span,
 };
-use crate::simulation::history::BudgetReport;
+use crate::simulation::history::{BudgetReport, Hearing};
 use crate::simulation::scenario::{millis, pick};
 use crate::simulation::store::{Server, Space, StoredFilter};
 use crate::store::KeyStore;
@@ -153,7 +153,14 @@ impl ListStore for ListLink {
     }
 
     async fn changes(&self) -> Result<Changes, Error> {
-        self.on_list("list changes", |at, _| at.changes()).await
+        let (node, sent) = (&self.link.node, self.link.node.world.now());
+        let changes = self.on_list("list changes", |at, _| at.changes()).await?;
+        if let Changes::Keys { keys, .. } = &changes {
+            let keys = keys.iter().filter_map(|name| name.parse().ok()).collect();
+            let (span, history) = (sent.to(node.world.now()), &node.world.history);
+            history.lock().placings.push(Hearing { node: node.id, span, keys, afresh: false });
+        }
+        Ok(changes)
     }
 
     async fn advance(

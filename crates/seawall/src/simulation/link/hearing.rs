@@ -64,7 +64,7 @@ impl FeedStore for HeardFeed {
         match self.feed.read(after).await? {
             FeedPage::Events(events) if !self.node.behind.load(SeqCst) => {
                 let keys = events.iter().filter_map(|event| event.change.name()?.parse().ok());
-                // The filter's keeper reads old events again, which tells the local tier nothing.
+                // The filter's keeper and the tail each read from a place of their own.
                 if from.number >= self.node.heard.load(SeqCst) {
                     self.node.heard.store(from.number + events.len() as u64, SeqCst);
                     self.note_hearing(sent, keys.collect(), false);
