@@ -41,7 +41,7 @@ impl Layout {
         let next = Self { shards, ranges, term };
         for Shard { primary, .. } in &self.shards {
             if next.shards.iter().all(|shard| shard.primary.address != primary.address) {
-                tracing::warn!(server = %primary.address, "Redis has a new primary");
+                tracing::warn!(server = %primary.address, "this Redis server is no longer a primary");
             }
         }
         next
