@@ -61,6 +61,8 @@ pub(crate) enum Safeguard {
     JoinerAsksForSoftClears,
     /// A soft clear that makes entries suspect opens the gate.
     SuspicionOpensGate,
+    /// The gate learns of a replayed key before the key leaves the outbox.
+    ReplayTellsGate,
     /// A list's fill takes the list's checkpoint back to where its query began.
     FillTakesCheckpointBack,
     /// A list places a row anew at the deadline of a write that never ended.

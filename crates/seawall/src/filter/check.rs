@@ -171,8 +171,10 @@ impl FilterCheck {
     /// The gate's verdict, except that a key in the outbox is never rejected: the feed has not
     /// named it yet, so it may be missing from a filter that was built elsewhere.
     fn judge(&self, name: &str, stored: &FilterAnswers) -> Verdict {
+        // The outbox is asked first, since a replay moves the key from there to the gate.
+        let is_unshared = !self.feed.alone && self.outbox.covers(name);
         match self.gate.judge(name, stored) {
-            Verdict::Absent if !self.feed.alone && self.outbox.covers(name) => Verdict::Doubted,
+            Verdict::Absent if is_unshared => Verdict::Doubted,
             verdict => verdict,
         }
     }

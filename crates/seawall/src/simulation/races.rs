@@ -8,7 +8,7 @@ use super::link::Part;
 use super::scenario::{KEYS, Scenario, pause};
 use super::world::{Node, World};
 use crate::safeguard::Safeguard;
-use crate::{Cache, Written};
+use crate::{Cache, Consistency, Written};
 
 const KEY: u64 = 0;
 const HOUR: u64 = 3_600_000;
@@ -106,6 +106,38 @@ fn hearing_the_feed_again_does_not_vouch_for_a_lists_flight_either() {
         assert!(!run());
         assert!(Safeguard::ListReaderKeepsItsTrust.removed(run));
     }
+}
+
+/// Reads a new row whose invalidation has just been replayed, by a node that got its filter meanwhile.
+async fn read_after_replay() -> Option<Arc<u64>> {
+    let world = super::calm_world(|it| {
+        (it.filter, it.trust, it.verify_rate) = (true, true, 0.0);
+        (it.consistency, it.feed_rings, it.max_lag) = (Consistency::Local, false, 4000);
+    });
+    world.commit(KEY, None, None);
+    let _keeper = Client::start(&world).await;
+    pause(5000).await;
+    let Client { node, cache, .. } = Client::start(&world).await;
+    cut(&node, &[Part::Feed], HOUR);
+    world.commit(KEY, Some(1), None);
+    cache.invalidate(&KEY).await.unwrap_err();
+    // The node takes the stored filter again, while its replay is held up.
+    node.fall_behind();
+    *node.held.lock() = Some(("end", 10_300));
+    pause(400).await;
+    cut(&node, &[], 0);
+    while cache.stats().contact.unshared_keys > 0 {
+        pause(1).await;
+    }
+    assert!(cache.stats().filter.rejecting);
+    cache.get(&KEY).await.unwrap()
+}
+
+#[test]
+fn a_filter_that_was_loaded_while_a_key_was_unshared_does_not_reject_it() {
+    let run = || super::on_paused_time(read_after_replay());
+    assert_eq!(run(), Some(Arc::new(1)));
+    assert_eq!(Safeguard::ReplayTellsGate.removed(run), None);
 }
 
 #[tokio::test(start_paused = true)]

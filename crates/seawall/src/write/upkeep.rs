@@ -7,7 +7,9 @@ use tokio::time::{Duration, sleep, timeout};
 use super::delayed::Invalidation;
 use super::invalidate::Invalidator;
 use super::outbox::UnsharedRows;
+use crate::feed::Change;
 use crate::jitter::backoff;
+use crate::safeguard::Safeguard;
 use crate::{Key, Value};
 
 const FIRST_RETRY: Duration = Duration::from_millis(20);
@@ -94,6 +96,10 @@ impl<K: Key, V: Value> Invalidator<K, V> {
             UnsharedRows::Keys { names, ticket } => {
                 let shared = names.iter().zip(self.share_keys(&names).await);
                 for (name, _) in shared.filter(|(_, shared)| shared.is_ok()) {
+                    // A filter that was loaded meanwhile lacks the key until its event is read back.
+                    if Safeguard::ReplayTellsGate.holds() {
+                        self.listeners.gate.apply(&Change::Written(name.clone()));
+                    }
                     self.outbox.remove_key(name, ticket);
                 }
             }
