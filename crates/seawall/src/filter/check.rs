@@ -99,8 +99,9 @@ impl FilterCheck {
         now: Moment,
         also: impl FnOnce() -> bool,
     ) -> bool {
-        let is_shared = || self.feed.alone || !self.outbox.covers(name);
-        self.feed.is_trusted(now) && is_shared() && self.gate.rejects_at_once(name, now, also)
+        self.feed.is_trusted(now)
+            && !self.is_unshared(name)
+            && self.gate.rejects_at_once(name, now, also)
     }
 
     /// False for each key that the gate rejects, on the same grounds that a read would need.
@@ -171,11 +172,16 @@ impl FilterCheck {
     /// The gate's verdict, except that a key in the outbox is never rejected: the feed has not
     /// named it yet, so it may be missing from a filter that was built elsewhere.
     fn judge(&self, name: &str, stored: &FilterAnswers) -> Verdict {
-        // The outbox is asked first, since a replay moves the key from there to the gate.
-        let is_unshared = !self.feed.alone && self.outbox.covers(name);
+        let is_unshared = self.is_unshared(name);
         match self.gate.judge(name, stored) {
             Verdict::Absent if is_unshared => Verdict::Doubted,
             verdict => verdict,
         }
+    }
+
+    /// Ask this before the gate, since a replay moves the key from the outbox to there.
+    #[inline]
+    fn is_unshared(&self, name: &str) -> bool {
+        !self.feed.alone && self.outbox.covers(name)
     }
 }
